@@ -1,0 +1,235 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * NVMe read commands that point into a region.
+ *
+ * They go through the stock driver as passthrough requests. A request with no
+ * bio has no segments to map, so the driver leaves our data pointer alone.
+ */
+
+#include <linux/blk-mq.h>
+#include <linux/dma-mapping.h>
+#include <linux/log2.h>
+#include <linux/nvme.h>
+#include <linux/slab.h>
+
+#include "millrace.h"
+
+/* nvme-core exports this, but declares it in a header that is not installed. */
+void nvme_init_request(struct request *req, struct nvme_command *cmd);
+
+struct command {
+	struct list_head link;
+	struct millrace_transfer transfer;
+	struct completion done;
+	blk_status_t status;
+	__le64 *prp_list; /* NULL if two entries were enough */
+	dma_addr_t prp_list_address;
+	size_t prp_list_size;
+};
+
+/* Fails every block that has a byte in @transfer. */
+static void fail_blocks(struct millrace_job *job,
+			const struct millrace_transfer *transfer, int error)
+{
+	u32 first = transfer->slot_pos / job->block_size;
+	u32 end = DIV_ROUND_UP(transfer->slot_pos + transfer->length,
+			       job->block_size);
+
+	memset(&job->statuses[first], millrace_error_status(error),
+	       end - first);
+}
+
+/* Lists @count pages of the region, starting at @offset. */
+static int build_prp_list(struct millrace_job *job, struct command *command,
+			  u64 offset, u32 count)
+{
+	struct device *controller = job->source.controller;
+	/* kmalloc aligns a power of two, so the list stays within one page. */
+	size_t size = roundup_pow_of_two(count * sizeof(__le64));
+	__le64 *list = kzalloc(size, GFP_KERNEL);
+	dma_addr_t address;
+	u32 i;
+
+	if (!list)
+		return -ENOMEM;
+	for (i = 0; i < count; i++, offset += MILLRACE_PRP_SIZE)
+		list[i] = cpu_to_le64(
+			millrace_mapping_address(job->mapping, offset));
+
+	address = dma_map_single(controller, list, size, DMA_TO_DEVICE);
+	if (dma_mapping_error(controller, address)) {
+		kfree(list);
+		return -ENOMEM;
+	}
+	command->prp_list = list;
+	command->prp_list_address = address;
+	command->prp_list_size = size;
+	return 0;
+}
+
+/*
+ * The first entry may start inside a page. The second is the next page if that
+ * is the last, and otherwise a list of all the pages after the first.
+ */
+static int set_data_pointer(struct millrace_job *job, struct command *command,
+			    union nvme_data_ptr *pointer)
+{
+	u64 start = job->region_offset + command->transfer.slot_pos;
+	u64 end = start + command->transfer.length;
+	u64 second = round_down(start, MILLRACE_PRP_SIZE) + MILLRACE_PRP_SIZE;
+	u32 later_pages =
+		(round_up(end, MILLRACE_PRP_SIZE) - second) / MILLRACE_PRP_SIZE;
+
+	pointer->prp1 =
+		cpu_to_le64(millrace_mapping_address(job->mapping, start));
+	if (later_pages == 1) {
+		pointer->prp2 = cpu_to_le64(
+			millrace_mapping_address(job->mapping, second));
+	} else if (later_pages > 1) {
+		int error = build_prp_list(job, command, second, later_pages);
+
+		if (error)
+			return error;
+		pointer->prp2 = cpu_to_le64(command->prp_list_address);
+	}
+	return 0;
+}
+
+static enum rq_end_io_ret on_completion(struct request *request,
+					blk_status_t status)
+{
+	struct command *command = request->end_io_data;
+
+	command->status = status;
+	complete(&command->done);
+	return RQ_END_IO_FREE;
+}
+
+static int command_start(struct millrace_job *job, struct command *command)
+{
+	const struct millrace_source *source = &job->source;
+	u64 pos = (get_start_sect(source->bdev) << SECTOR_SHIFT) +
+		  command->transfer.disk_pos;
+	struct nvme_command nvme = {};
+	struct request *request;
+	int error;
+
+	nvme.rw.opcode = nvme_cmd_read;
+	nvme.rw.nsid = cpu_to_le32(source->namespace_id);
+	nvme.rw.slba = cpu_to_le64(pos >> ilog2(source->lba_size));
+	nvme.rw.length =
+		cpu_to_le16(command->transfer.length / source->lba_size - 1);
+	/*
+	 * A namespace that interleaves protection information with its data
+	 * looks plain to the block layer, and would overrun the slots unless
+	 * told to strip it. Namespaces without any ignore this bit.
+	 */
+	nvme.rw.control = cpu_to_le16(NVME_RW_PRINFO_PRACT);
+	error = set_data_pointer(job, command, &nvme.rw.dptr);
+	if (error)
+		return error;
+
+	request = blk_mq_alloc_request(bdev_get_queue(source->bdev),
+				       REQ_OP_DRV_IN, 0);
+	if (IS_ERR(request))
+		return PTR_ERR(request);
+
+	nvme_init_request(request, &nvme);
+	request->end_io = on_completion;
+	request->end_io_data = command;
+	blk_execute_rq_nowait(request, false);
+	return 0;
+}
+
+static void command_free(struct millrace_job *job, struct command *command)
+{
+	if (command->prp_list) {
+		dma_unmap_single(job->source.controller,
+				 command->prp_list_address,
+				 command->prp_list_size, DMA_TO_DEVICE);
+		kfree(command->prp_list);
+	}
+	kfree(command);
+}
+
+static int issue(struct millrace_dma *dma)
+{
+	struct command *command = kzalloc(sizeof(*command), GFP_KERNEL);
+	int error;
+
+	if (!command)
+		return -ENOMEM;
+	command->transfer = dma->next;
+	init_completion(&command->done);
+
+	error = command_start(dma->job, command);
+	if (error) {
+		command_free(dma->job, command);
+		return error;
+	}
+	list_add_tail(&command->link, &dma->issued);
+	dma->job->commands++;
+	return 0;
+}
+
+static void flush(struct millrace_dma *dma)
+{
+	int error;
+
+	if (!dma->next.length)
+		return;
+	error = issue(dma);
+	if (error)
+		fail_blocks(dma->job, &dma->next, error);
+	dma->next.length = 0;
+}
+
+/* The job's mapping must stay pinned until millrace_dma_finish() returns. */
+void millrace_dma_begin(struct millrace_dma *dma, struct millrace_job *job)
+{
+	dma->job = job;
+	dma->next = (struct millrace_transfer){};
+	INIT_LIST_HEAD(&dma->issued);
+}
+
+/* Pieces that are adjacent both on the disk and in the slots share a command.
+ */
+void millrace_dma_add(struct millrace_dma *dma, struct millrace_transfer piece)
+{
+	struct millrace_transfer *next = &dma->next;
+	u32 limit = dma->job->source.max_transfer;
+
+	while (piece.length) {
+		u32 length;
+
+		if (next->length == limit ||
+		    piece.disk_pos != next->disk_pos + next->length ||
+		    piece.slot_pos != next->slot_pos + next->length) {
+			flush(dma);
+			next->disk_pos = piece.disk_pos;
+			next->slot_pos = piece.slot_pos;
+		}
+		length = min(piece.length, limit - next->length);
+		next->length += length;
+		piece.disk_pos += length;
+		piece.slot_pos += length;
+		piece.length -= length;
+	}
+}
+
+/*
+ * The wait cannot be cut short, since the drive may write until a command ends.
+ * The driver's timeout bounds it, and stops the controller before it cancels.
+ */
+void millrace_dma_finish(struct millrace_dma *dma)
+{
+	struct command *command, *later;
+
+	flush(dma);
+	list_for_each_entry_safe(command, later, &dma->issued, link) {
+		wait_for_completion_io(&command->done);
+		if (command->status != BLK_STS_OK)
+			fail_blocks(dma->job, &command->transfer, -EIO);
+		command_free(dma->job, command);
+	}
+}

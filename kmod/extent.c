@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * Where a file's bytes are on its disk.
+ *
+ * The caller holds the inode lock. ext4's bmap and XFS's fiemap take it again,
+ * and deadlock once a writer is queued, so each file system is asked through
+ * the other call.
+ */
+
+#include <linux/fiemap.h>
+#include <linux/kthread.h>
+#include <linux/mman.h>
+#include <linux/sched/mm.h>
+#include <linux/uaccess.h>
+
+#include "millrace.h"
+
+/* Bounds the search for the end of a hole. */
+#define FIEMAP_WINDOW SZ_16M
+
+#define PLAIN_EXTENT_FLAGS (FIEMAP_EXTENT_LAST | FIEMAP_EXTENT_MERGED)
+
+#define SCRATCH_SLOTS 64
+
+/*
+ * fiemap answers only into user memory. In a client's memory, another thread
+ * could replace the answer with any disk address. Modules cannot create an
+ * address space, so this one keeps that of the process that loaded it, which
+ * the kernel already trusts entirely, and which normally exits at once.
+ */
+static struct mm_struct *scratch_mm;
+static struct fiemap_extent __user *scratch;
+static struct mutex scratch_locks[SCRATCH_SLOTS];
+
+/* Returns 1 and the first extent that ends after @pos, 0 for none, or an error.
+ */
+static int first_extent(struct inode *inode, u64 pos,
+			struct fiemap_extent *found)
+{
+	unsigned int slot = raw_smp_processor_id() % SCRATCH_SLOTS;
+	struct fiemap_extent_info info = {
+		.fi_extents_max = 1,
+		.fi_extents_start = &scratch[slot],
+	};
+	int error;
+
+	mutex_lock(&scratch_locks[slot]);
+	kthread_use_mm(scratch_mm);
+	error = inode->i_op->fiemap(inode, &info, pos, FIEMAP_WINDOW);
+	if (!error && copy_from_user(found, &scratch[slot], sizeof(*found)))
+		error = -EFAULT;
+	kthread_unuse_mm(scratch_mm);
+	mutex_unlock(&scratch_locks[slot]);
+
+	return error ?: info.fi_extents_mapped;
+}
+
+static int find_by_fiemap(struct inode *inode, u64 pos,
+			  struct millrace_extent *extent)
+{
+	struct fiemap_extent found;
+	int count = first_extent(inode, pos, &found);
+
+	if (count < 0)
+		return count;
+
+	if (!count || found.fe_logical > pos) {
+		extent->file_pos = pos;
+		extent->length = count ? found.fe_logical - pos : FIEMAP_WINDOW;
+		return 0;
+	}
+	if (pos - found.fe_logical >= found.fe_length)
+		return -EIO;
+
+	extent->file_pos = found.fe_logical;
+	extent->disk_pos = found.fe_physical;
+	extent->length = found.fe_length;
+	extent->mapped = !(found.fe_flags & ~PLAIN_EXTENT_FLAGS);
+	return 0;
+}
+
+/*
+ * XFS writes the file's dirty pages out first. It answers 0 for a hole or an
+ * unwritten extent, and for every block of a reflinked or real-time file.
+ */
+static int find_by_bmap(struct inode *inode, u64 pos,
+			struct millrace_extent *extent)
+{
+	sector_t block = pos >> inode->i_blkbits;
+	int error = bmap(inode, &block);
+
+	if (error)
+		return error;
+
+	extent->length = i_blocksize(inode);
+	extent->file_pos = round_down(pos, extent->length);
+	extent->disk_pos = block << inode->i_blkbits;
+	extent->mapped = block != 0;
+	return 0;
+}
+
+/* Passthrough commands are not confined to the partition, or even checked. */
+static bool is_addressable(const struct millrace_source *source,
+			   const struct millrace_extent *extent)
+{
+	u64 size = bdev_nr_bytes(source->bdev);
+
+	return IS_ALIGNED(extent->file_pos | extent->disk_pos | extent->length,
+			  source->lba_size) &&
+	       extent->disk_pos <= size &&
+	       extent->length <= size - extent->disk_pos;
+}
+
+/*
+ * Finds a run that contains @pos, and leaves @extent alone on failure. Only a
+ * worker may call this, since it borrows an address space.
+ */
+int millrace_extent_find(const struct millrace_source *source, u64 pos,
+			 struct millrace_extent *extent)
+{
+	struct inode *inode = file_inode(source->file);
+	struct millrace_extent found = {};
+	int error;
+
+	lockdep_assert_held(&inode->i_rwsem);
+	error = source->is_xfs ? find_by_bmap(inode, pos, &found) :
+				 find_by_fiemap(inode, pos, &found);
+	if (error)
+		return error;
+	if (found.mapped && !is_addressable(source, &found))
+		return -EIO;
+
+	*extent = found;
+	return 0;
+}
+
+int millrace_extent_init(void)
+{
+	unsigned long address;
+	unsigned int slot;
+
+	for (slot = 0; slot < SCRATCH_SLOTS; slot++)
+		mutex_init(&scratch_locks[slot]);
+
+	scratch_mm = get_task_mm(current);
+	if (!scratch_mm)
+		return -EINVAL;
+
+	address =
+		vm_mmap(NULL, 0, SCRATCH_SLOTS * sizeof(*scratch),
+			PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, 0);
+	if (IS_ERR_VALUE(address)) {
+		mmput(scratch_mm);
+		return (long)address;
+	}
+	scratch = (struct fiemap_extent __user *)address;
+	return 0;
+}
+
+void millrace_extent_exit(void)
+{
+	mmput(scratch_mm);
+}
