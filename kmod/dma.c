@@ -17,11 +17,21 @@
 /* nvme-core exports this, but declares it in a header that is not installed. */
 void nvme_init_request(struct request *req, struct nvme_command *cmd);
 
+/* How struct nvme_request, from the same header, begins in 6.1 and 6.12. */
+struct nvme_request_head {
+	struct nvme_command *cmd;
+	union nvme_result result;
+	u8 genctr;
+	u8 retries;
+	u8 flags;
+	u16 status;
+};
+
 struct command {
 	struct list_head link;
 	struct millrace_transfer transfer;
 	struct completion done;
-	blk_status_t status;
+	bool failed;
 	__le64 *prp_list; /* NULL if two entries were enough */
 	dma_addr_t prp_list_address;
 	size_t prp_list_size;
@@ -98,9 +108,11 @@ static int set_data_pointer(struct millrace_job *job, struct command *command,
 static enum rq_end_io_ret on_completion(struct request *request,
 					blk_status_t status)
 {
+	const struct nvme_request_head *nvme = blk_mq_rq_to_pdu(request);
 	struct command *command = request->end_io_data;
 
-	command->status = status;
+	/* 6.12 passes BLK_STS_OK for a failure that completes in a batch. */
+	command->failed = status != BLK_STS_OK || nvme->status;
 	complete(&command->done);
 	return RQ_END_IO_FREE;
 }
@@ -219,7 +231,8 @@ void millrace_dma_add(struct millrace_dma *dma, struct millrace_transfer piece)
 
 /*
  * The wait cannot be cut short, since the drive may write until a command ends.
- * The driver's timeout bounds it, and stops the controller before it cancels.
+ * The driver's timeout bounds it, and turns bus mastering off before it
+ * cancels.
  */
 void millrace_dma_finish(struct millrace_dma *dma)
 {
@@ -228,7 +241,7 @@ void millrace_dma_finish(struct millrace_dma *dma)
 	flush(dma);
 	list_for_each_entry_safe(command, later, &dma->issued, link) {
 		wait_for_completion_io(&command->done);
-		if (command->status != BLK_STS_OK)
+		if (command->failed)
 			fail_blocks(dma->job, &command->transfer, -EIO);
 		command_free(dma->job, command);
 	}
