@@ -1,0 +1,77 @@
+"""What EXPLAIN (FORMAT JSON) says about our nodes."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+SCAN = "MillraceScan"
+JOIN = "MillraceJoin"
+AGGREGATE = "MillraceAggregate"
+
+Node = dict[str, Any]
+
+
+def _walk(node: Node) -> Iterator[Node]:
+    yield node
+    for child in node.get("Plans", []):
+        yield from _walk(child)
+
+
+class Plan:
+    """Counters are summed over our nodes. `only` narrows them to one provider's."""
+
+    def __init__(self, root: Node, providers: tuple[str, ...] = (SCAN, JOIN, AGGREGATE)) -> None:
+        self.root = root
+        self.nodes = list(_walk(root))
+        self.ours = [node for node in self.nodes if node.get("Custom Plan Provider") in providers]
+        self.providers = [node["Custom Plan Provider"] for node in self.ours]
+        self.devices = {node["Device"] for node in self._executed() if "Device" in node}
+        self.transports = {name for node in self.ours for name in node.get("Transport", [])}
+        self.direct = self._sum("Direct Blocks")
+        self.host = self._sum("Host Blocks")
+        self.bounced = self._sum("Bounced Blocks")
+        self.cached = self._sum("Cached Blocks")
+        self.blocks = self.direct + self.host + self.bounced + self.cached
+        self.rechecked = self._sum("Rechecked Rows")
+        self.backend_quals = self._sum("Backend Quals")
+        self.workers = sum(node.get("Workers Launched", 0) for node in self.nodes)
+
+    @property
+    def in_engine(self) -> bool:
+        """Whether the engine ran at least one of our nodes."""
+        return bool(self.devices - {"none"})
+
+    def only(self, provider: str) -> "Plan":
+        return Plan(self.root, (provider,))
+
+    def scanned(self) -> set[str]:
+        """The tables that were read, by our nodes or by PostgreSQL's."""
+        return {node["Relation Name"] for node in self.nodes if "Relation Name" in node and node["Actual Loops"]}
+
+    def joins_in_backend(self) -> int:
+        """Join nodes outside the fallback plans."""
+
+        def count(node: Node) -> int:
+            if node.get("Custom Plan Provider") in (JOIN, AGGREGATE):
+                return 0
+            return int("Join Type" in node) + sum(count(child) for child in node.get("Plans", []))
+
+        return count(self.root)
+
+    def _executed(self) -> list[Node]:
+        return [node for node in self.ours if node.get("Actual Loops")]
+
+    def _sum(self, key: str) -> int:
+        return sum(int(node.get(key, 0)) for node in self.ours)
+
+    def __repr__(self) -> str:
+        def lines(node: Node, depth: int) -> Iterator[str]:
+            keys = ("Custom Plan Provider", "Relation Name", "Filter", "Actual Rows", "Actual Loops")
+            counters = ("Device", "Transport", "Rechecked Rows", "Backend Quals")
+            routes = tuple(f"{route} Blocks" for route in ("Direct", "Host", "Bounced", "Cached"))
+            shown = {key: node[key] for key in keys + counters + routes if key in node}
+            yield f"{'  ' * depth}{node['Node Type']} {json.dumps(shown)}"
+            for child in node.get("Plans", []):
+                yield from lines(child, depth + 1)
+
+        return "\n".join(lines(self.root, 0))
