@@ -1,0 +1,1 @@
+"""A seeded generator of tables and queries, which compares the extension with PostgreSQL."""

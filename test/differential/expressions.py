@@ -1,0 +1,119 @@
+"""Random typed expressions.
+
+A form is SQL with a {type} for each operand. Safe forms never raise an error, so they may go where a plan is free
+to skip or reorder them. Risky forms may raise one.
+"""
+
+import re
+from collections import defaultdict
+from random import Random
+
+from differential.tables import column
+from differential.values import TYPES, encodable, quote
+
+INTEGERS = ("int2", "int4", "int8")
+FLOATS = ("float4", "float8")
+NUMBERS = (*INTEGERS, *FLOATS, "numeric", "decimal")
+_PLAIN = ("int2", "int4", "int8", "float4", "float8", "numeric")
+_COMPARISONS = ("=", "<>", "<", "<=", ">", ">=", "IS DISTINCT FROM", "IS NOT DISTINCT FROM")
+_DATE_FIELDS = ("year", "quarter", "month", "week", "day")
+
+SAFE: dict[str, list[str]] = defaultdict(list)
+RISKY: dict[str, list[str]] = defaultdict(list)
+
+for _name in TYPES:
+    _x = f"{{{_name}}}"
+    SAFE["bool"] += [f"{_x} {operator} {_x}" for operator in _COMPARISONS]
+    SAFE["bool"] += [f"{_x} IS NULL", f"{_x} IS NOT NULL", f"{_x} BETWEEN {_x} AND {_x}"]
+    SAFE["bool"] += [f"{_x} IN ({{list:{_name}}})", f"{_x} NOT IN ({{list:{_name}}})"]
+    SAFE[_name] += [f"{function}({_x}, {_x})" for function in ("coalesce", "nullif", "greatest", "least")]
+    SAFE[_name] += [f"CASE WHEN {{bool}} THEN {_x} ELSE {_x} END", f"CASE {{int2}} WHEN {{int2}} THEN {_x} END"]
+
+for _family in ((*INTEGERS, "numeric", "decimal"), (*INTEGERS, *FLOATS), ("date", "timestamp", "timestamptz")):
+    SAFE["bool"] += [f"{{{a}}} {op} {{{b}}}" for a in _family for b in _family if a != b for op in ("=", "<")]
+SAFE["bool"] += ["{bool} AND {bool}", "{bool} OR {bool}", "NOT {bool}", "{bool} IS NOT TRUE"] * 20
+SAFE["bool"] += [
+    f"{{{x}}} {op} {{pattern}}" for x in ("text", "icu", "varchar", "char") for op in ("LIKE", "NOT LIKE")
+] * 4
+SAFE["bool"] += ["starts_with({text}, {text})", "{text} = {varchar}", "{char} = {varchar}", "{text} ~ 'a.'"] * 3
+SAFE["int4"] += ["{int2}::int4 * {int2}", "{int2}::int4 - {int2}", "{int4} % 7", "{int4} / 3", "{domain} + 1"]
+SAFE["int4"] += [f"length({{{x}}})" for x in ("text", "icu", "varchar", "char", "bytea")]
+SAFE["int8"] += ["{int4}::int8 * {int4}", "{int4}::int8 + {int2}", "{int8} % 1000", "{int8} / 7", "abs({int4}::int8)"]
+SAFE["float4"] += ["-{float4}", "abs({float4})", "{int4}::float4"]
+SAFE["float8"] += ["-{float8}", "abs({float8})", "round({float8})", "{float4}::float8", "{int8}::float8"]
+SAFE["float8"] += ["{quarters} * {quarters} + {quarters}", "{quarters} / 3", "{decimal}::float8"]
+SAFE["numeric"] += [
+    f"{{{a}}} {op} {{{b}}}" for op in "+-*" for a in ("numeric", "decimal") for b in ("decimal", "int4")
+]
+SAFE["numeric"] += ["{int8}::numeric", "abs({numeric})", "-{numeric}", "round({numeric})", "{decimal} / 7"]
+SAFE["numeric"] += [f"round({{numeric}}, {places})" for places in (-2, 1, 4)]
+SAFE["numeric"] += [f"extract({field} FROM {{date}})" for field in (*_DATE_FIELDS, "dow", "doy")]
+SAFE["numeric"] += [f"extract({field} FROM {{timestamp}})" for field in (*_DATE_FIELDS, "hour", "second", "epoch")]
+SAFE["numeric"] += ["extract(hour FROM {timestamptz})", "extract(minute FROM {time})", "extract(day FROM {interval})"]
+SAFE["decimal"] += ["abs({decimal})", "-{decimal}"]
+SAFE["date"] += ["{date} + {int2}", "{date} - {int2}", "{timestamp}::date"]
+SAFE["timestamp"] += [f"date_trunc('{field}', {{timestamp}})" for field in (*_DATE_FIELDS, "hour", "minute")]
+SAFE["timestamp"] += [
+    "{timestamp} + {interval}",
+    "{timestamp} - {interval}",
+    "{date} + {interval}",
+    "{date}::timestamp",
+]
+SAFE["timestamptz"] += ["{timestamptz} + {interval}", "date_trunc('day', {timestamptz})"]
+SAFE["time"] += ["{time} + {interval}"]
+SAFE["interval"] += ["{interval} + {interval}", "{interval} - {interval}", "-{interval}"]
+SAFE["text"] += ["substring({text}, {int2})", "substring({text}, {int2}, 2)", "{char}::text", "{varchar}::text"]
+SAFE["icu"] += ["substring({icu}, 2, 2)"]
+
+for _name in _PLAIN:
+    _x = f"{{{_name}}}"
+    RISKY[_name] += [f"{_x} {operator} {_x}" for operator in ("+-*/" if _name in FLOATS else "+-*/%")] * 2
+    RISKY[_name] += [f"-{_x}", f"abs({_x})", *(f"{{{source}}}::{_name}" for source in NUMBERS if source != _name)]
+RISKY["int4"] += ["{int4} * {int2}", "{date} - {date}"]
+RISKY["int8"] += ["{int8} + {int4}", "{int2} * {int8}", "{int8} / {int4}"]
+RISKY["float8"] += ["{float4} * {float8}", "{float8} + {int4}"]
+RISKY["decimal"] += ["{numeric}::numeric(14, 2)", "({decimal} * {decimal})::numeric(14, 2)"]
+RISKY["date"] += ["{date} + {int4}"]
+RISKY["interval"] += ["{timestamp} - {timestamp}"]
+RISKY["text"] += ["substring({text}, {int2}, {int2})"]
+RISKY["bool"] += [f"{{{name}}} {operator} {{{name}}}" for name in NUMBERS for operator in ("<", "=")]
+
+
+class Expressions:
+    """Expressions over the tables that `aliases` name."""
+
+    def __init__(self, random: Random, aliases: list[str], encoding: str, risky: bool = False) -> None:
+        self._random = random
+        self._aliases = aliases
+        self._encoding = encoding
+        self._risky = risky
+
+    def make(self, name: str, depth: int, constant: bool = False) -> str:
+        """Only operands after the first may be `constant`, so that the planner cannot fold the expression away."""
+        random = self._random
+        if constant and random.random() < 0.4:
+            literal = self._literal(name)
+            return f"(SELECT {literal})" if random.random() < 0.1 else f"({literal})"
+        if depth == 0 or (name != "bool" and random.random() < 0.25):
+            return f"{random.choice(self._aliases)}.{column(name)}"
+        forms = RISKY[name] if self._risky and RISKY[name] and random.random() < 0.6 else SAFE[name]
+        first = True
+
+        def operand(match: re.Match[str]) -> str:
+            nonlocal first
+            kind, _, element = match[1].partition(":")
+            if kind == "pattern":
+                pieces = random.choices(("%", "%", "_", "a", "b", "é", " ", "\\%", "\\\\"), k=random.randint(0, 4))
+                return quote("".join(pieces))
+            if kind == "list":
+                return ", ".join(self._literal(element) for _ in range(random.choice((2, 3, 12))))
+            later, first = not first, False
+            return self.make(kind, depth - 1, constant=later)
+
+        return "(" + re.sub(r"\{([\w:]+)\}", operand, random.choice(forms)) + ")"
+
+    def _literal(self, name: str) -> str:
+        type_ = TYPES[name]
+        if self._random.random() < 0.02:
+            return f"NULL::{type_.sql}"
+        return type_.literal(encodable(type_.value(self._random, 0.15), self._encoding)[:200])

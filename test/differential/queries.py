@@ -1,0 +1,114 @@
+"""Random queries whose answers do not depend on the plan."""
+
+from dataclasses import dataclass
+from random import Random
+
+from differential.expressions import INTEGERS, NUMBERS, RISKY, Expressions
+from differential.tables import column
+from differential.values import TYPES
+
+FACT = "fact"
+DIMENSIONS = ("dim1", "dim2")
+_EXACT = (*INTEGERS, "numeric", "decimal", "domain")
+_ORDERED = (*NUMBERS, "date", "timestamp", "timestamptz", "time", "interval", "text", "icu", "varchar", "char", "enum")
+_SPREADS = ("stddev", "stddev_pop", "variance", "var_pop")
+# Types with enough distinct values that a join on them stays small.
+_KEYS = [(name, name) for name in TYPES if name not in ("bool", "enum")]
+_KEYS += [(a, b) for a in INTEGERS for b in INTEGERS] * 2 + [("numeric", "decimal"), ("float4", "float8")]
+
+
+@dataclass(frozen=True)
+class Query:
+    sql: str
+    # Run serially, it reads its rows in TID order, which fixes their order and which error comes first.
+    plain: bool = False
+    risky: bool = False
+    # Its last column is a float aggregate, whose rounding depends on the order of rows.
+    rounded: bool = False
+
+
+class Queries:
+    def __init__(self, random: Random, encoding: str) -> None:
+        self._random = random
+        self._encoding = encoding
+
+    def make(self) -> Query:
+        random = self._random
+        risky = random.random() < 0.2
+        joins = 0 if risky else random.choice((0, 0, 0, 1, 1, 2, 3))
+        source, aliases, quals = self._joins(joins)
+        safe = Expressions(random, aliases, self._encoding)
+        values = Expressions(random, aliases, self._encoding, risky)
+        if risky and random.random() < 0.4:
+            # One qual, which the planner cannot split and reorder, is evaluated for every row under any plan.
+            quals, values = [f"coalesce({values.make('bool', 3)}, false)"], safe
+        else:
+            quals += [safe.make("bool", random.randint(1, 3)) for _ in range(random.choice((0, 1, 1, 2)))]
+        tail = f"FROM {source}" + (f" WHERE {' AND '.join(quals)}" if quals else "")
+        types = list(RISKY if risky else TYPES)
+        if random.random() < 0.6:
+            return self._aggregate(values, types, tail, risky)
+        outputs = [values.make(random.choice(types), random.randint(0, 2)) for _ in range(random.randint(1, 4))]
+        return Query(f"SELECT f.id, {', '.join(outputs)} {tail}", plain=not joins, risky=risky)
+
+    def _joins(self, count: int) -> tuple[str, list[str], list[str]]:
+        random = self._random
+        source, aliases, quals = f"{FACT} AS f", ["f"], []
+        for number in range(count):
+            alias, table = f"d{number}", random.choice(DIMENSIONS)
+            if random.random() < 0.15:
+                table = f"(SELECT * FROM {table} ORDER BY id LIMIT 25)"
+            outer = random.choice(aliases)
+            keys = random.sample(_KEYS, random.choice((1, 1, 1, 2)))
+            # Only the first join multiplies rows, or results would grow without bound.
+            terms = [f"{outer}.{column(a)} = {alias}.{column(b)}" for a, b in keys]
+            if number > 0 or random.random() < 0.3:
+                terms = [f"{outer}.{column(random.choice(INTEGERS))} = {alias}.id", *terms[1:]]
+            if random.random() < 0.3:
+                terms.append(Expressions(random, [outer, alias], self._encoding).make("bool", 1))
+            kind = random.choice(("JOIN", "JOIN", "LEFT JOIN", "LEFT JOIN", "EXISTS", "NOT EXISTS"))
+            if "JOIN" in kind:
+                source += f" {kind} {table} AS {alias} ON {' AND '.join(terms)}"
+                aliases.append(alias)
+            else:
+                quals.append(f"{kind} (SELECT FROM {table} AS {alias} WHERE {' AND '.join(terms)})")
+        return source, aliases, quals
+
+    def _aggregate(self, values: Expressions, types: list[str], tail: str, risky: bool) -> Query:
+        random = self._random
+        keys = random.choices(types, k=random.choice((0, 0, 1, 1, 2, 3)))
+        outputs = [(values.make(name, random.randint(0, 1)), TYPES[name].canonical) for name in keys]
+        for _ in range(random.randint(1, 4)):
+            call, canonical = self._call(values)
+            if random.random() < 0.2:
+                call += f" FILTER (WHERE {values.make('bool', 1)})"
+            outputs.append((call, canonical))
+        rounded = random.random() < 0.1
+        if rounded:
+            outputs.append((f"{random.choice(_SPREADS)}({values.make('quarters', 0)})", "{}"))
+
+        inner = f"SELECT {', '.join(f'{sql} AS o{n}' for n, (sql, _) in enumerate(outputs))} {tail}"
+        if keys:
+            inner += f" GROUP BY {', '.join(str(n + 1) for n in range(len(keys)))}"
+        if random.random() < 0.15:
+            inner += f" HAVING count(*) > {random.randint(0, 5)}"
+        shown = ", ".join(canonical.format(f"o{n}") for n, (_, canonical) in enumerate(outputs))
+        return Query(f"SELECT {shown} FROM ({inner}) AS q", risky=risky, rounded=rounded)
+
+    def _call(self, values: Expressions) -> tuple[str, str]:
+        random = self._random
+        functions, names = random.choice(
+            (
+                (("count",), tuple(TYPES)),
+                (("sum", "avg"), _EXACT),
+                (("sum", "avg"), (*_EXACT, "quarters", "interval")),
+                (("min", "max"), _ORDERED),
+                (_SPREADS, _EXACT),
+                (("bool_and", "bool_or"), ("bool",)),
+            )
+        )
+        function, name = random.choice(functions), random.choice(names)
+        if function == "count" and random.random() < 0.5:
+            return "count(*)", "{}"
+        canonical = TYPES[name].canonical if function in ("min", "max") else "{}"
+        return f"{function}({values.make(name, random.randint(0, 2))})", canonical

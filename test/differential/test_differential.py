@@ -1,0 +1,61 @@
+import math
+
+import pytest
+
+from differential.queries import Query
+from differential.runner import ROUND, judge, run
+from harness.session import Outcome
+
+CACHE_SIZES = {"off": "0", "warm": "256MB", "tiny": "1MB"}
+
+
+def pytest_generate_tests(metafunc):
+    if "mode" in metafunc.fixturenames:
+        chosen = metafunc.config.getoption("mode")
+        metafunc.parametrize("mode", [chosen] if chosen else CACHE_SIZES)
+
+
+def test_forced_equals_off(new_cluster, pytestconfig, capsys, mode):
+    seed, count, jobs, only = map(pytestconfig.getoption, ("seed", "count", "jobs", "mode"))
+    if not only:
+        rounds = math.ceil(count / len(CACHE_SIZES) / ROUND)
+        seed, count = seed + rounds * list(CACHE_SIZES).index(mode), rounds * ROUND
+    processes = 3 * jobs + 8
+    server = new_cluster(
+        {
+            "millrace.cache_size": CACHE_SIZES[mode],
+            "shared_buffers": f"{max(4, jobs)}MB",
+            "max_connections": processes,
+            "max_worker_processes": processes,
+            "max_parallel_workers": processes,
+        }
+    )
+    engine = server.engine_pid()
+    report = run(server, seed, count, jobs, use_cache=mode != "off")
+    with capsys.disabled():
+        print(f"\ncache {mode}, from seed {seed}: {report}")
+
+    if report.failures:
+        pytest.fail("\n\n".join(f"--mode {mode}, {failure}" for failure in report.failures), pytrace=False)
+    assert server.engine_pid() == engine, server.log()[-4000:]
+    assert report.share("in the engine") > 0.6
+    assert mode != "warm" or report.counts["cached"] > 0
+    assert mode != "off" or (report.counts["direct"] > 0 and report.counts["cached"] == 0)
+
+
+@pytest.mark.parametrize(
+    ("query", "forced", "off"),
+    [
+        (Query(""), Outcome([("1.0",)]), Outcome([("1.00",)])),
+        (Query(""), Outcome([("1",), ("1",)]), Outcome([("1",)])),
+        (Query(""), Outcome([(None,)]), Outcome([("",)])),
+        (Query("", plain=True), Outcome([("1",), ("2",)]), Outcome([("2",), ("1",)])),
+        (Query("", rounded=True), Outcome([("k", "1.001")]), Outcome([("k", "1")])),
+        (Query("", risky=True), Outcome([]), Outcome([], "22012")),
+        (Query("", risky=True), Outcome([], "XX000"), Outcome([], "22012")),
+        (Query("", risky=True, plain=True), Outcome([], "22003"), Outcome([], "22012")),
+        (Query(""), Outcome([], "42601"), Outcome([], "42601")),
+    ],
+)
+def test_the_judge_notices(query, forced, off):
+    assert judge(query, forced, off, serial=True)
