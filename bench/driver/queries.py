@@ -1,0 +1,26 @@
+"""The two sets of queries."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+BENCH = Path(__file__).parent.parent
+FACT_TABLES = ("lineorder", "lineitem")
+
+
+@dataclass(frozen=True)
+class Query:
+    name: str
+    sql: str
+    # The table whose size gives the query's rate, if one table dominates.
+    fact: str | None = None
+
+
+def workload() -> list[Query]:
+    texts = {path.stem: path.read_text() for path in sorted((BENCH / "workload/queries").glob("*.sql"))}
+    return [Query(name, sql, next(table for table in FACT_TABLES if table in sql)) for name, sql in texts.items()]
+
+
+def tpch() -> list[Query]:
+    pieces = re.split(r"^-- (q\d\d)\n", (BENCH / "tpch/queries.sql").read_text(), flags=re.MULTILINE)
+    return [Query(name, sql) for name, sql in zip(pieces[1::2], pieces[2::2], strict=True)]

@@ -1,0 +1,127 @@
+"""Results, printed as they come and kept as JSON."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from statistics import geometric_mean
+from typing import Any
+
+from driver.options import Options
+from driver.timing import Timing
+from harness.plan import Plan
+
+ROUTES = ("direct", "host", "bounced", "cached")
+
+
+@dataclass
+class Section:
+    name: str
+    title: str
+    # What `reference_ms` is, where the scenario compares the extension with itself.
+    reference: str | None = None
+    ceiling_gbps: float | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
+    rows: list[dict[str, Any]] = field(default_factory=list)
+
+    def means(self) -> dict[str, Any]:
+        means: dict[str, Any] = {"query": "geometric mean"}
+        for key in ("off_ms", "on_ms", "speedup", "reference_ms", "over_reference", "gbps", "share"):
+            values = [row[key] for row in self.rows]
+            means[key] = geometric_mean(values) if values and None not in values else None
+        return means | {"off_timed_out": any(row["off_timed_out"] for row in self.rows)}
+
+
+def _number(key: str, form: str, bounded: bool = False) -> Callable[[dict[str, Any]], str]:
+    def show(row: dict[str, Any]) -> str:
+        if row.get(key) is None:
+            return "" if key not in row else "-"
+        return (">" if bounded and row["off_timed_out"] else "") + form.format(row[key])
+
+    return show
+
+
+class Report:
+    def __init__(self, options: Options, facts: dict[str, Any]) -> None:
+        self._options = options
+        self._facts = facts
+        self._sections: list[Section] = []
+        self._columns: list[tuple[str, int, Callable[[dict[str, Any]], str]]] = []
+
+    @property
+    def wrong(self) -> list[str]:
+        return [f"{s.name}/{row['query']}" for s in self._sections for row in s.rows if row["result"] == "DIFFERENT"]
+
+    def begin(self, section: Section) -> None:
+        self._sections.append(section)
+        self._columns = [
+            ("off ms", 10, _number("off_ms", "{:.1f}", bounded=True)),
+            ("on ms", 9, _number("on_ms", "{:.1f}")),
+            ("speed-up", 9, _number("speedup", "{:.2f}x", bounded=True)),
+        ]
+        if section.reference:
+            self._columns += [(f"{section.reference} ms", 13, _number("reference_ms", "{:.1f}"))]
+            self._columns += [("ratio", 6, _number("over_reference", "{:.2f}"))]
+        if not self._options.brief:
+            self._columns += [("GB/s", 8, _number("gbps", "{:.1f}")), ("ceiling", 7, _number("share", "{:.0%}"))]
+            self._columns += [(key, 8, _number(key, "{}")) for key in ROUTES]
+            self._columns += [("rechecked", 9, _number("rechecked", "{}")), ("workers", 7, _number("workers", "{}"))]
+            self._columns += [("node", 9, _number("node", "{}"))]
+        self._columns += [("device", 6, _number("device", "{}")), ("result", 9, _number("result", "{}"))]
+        print(f"\n{section.name}: {section.title}")
+        if ceilings := section.facts.get("ceilings"):
+            rates = [
+                f"{key.removesuffix('_gbps')} {rate:.1f}" for key, rate in ceilings.items() if "gbps" in key and rate
+            ]
+            print(f"Ceilings in GB/s: {', '.join(rates) or 'none without a GPU'}")
+        print(f"{'query':14}", *(title.rjust(width) for title, width, _ in self._columns))
+
+    def add(
+        self, query: str, size: int | None, off: Timing | None, on: Timing, reference: Timing | None, plan: Plan
+    ) -> None:
+        section = self._sections[-1]
+        results = {digest for timing in (off, on, reference) if timing for digest in timing.digests}
+        checked = off is not None and not off.timed_out
+        gbps = size / on.ms / 1e6 if size else None
+        row = {
+            "query": query,
+            "off_ms": off.ms if off else None,
+            "off_timed_out": bool(off and off.timed_out),
+            "on_ms": on.ms,
+            "on_runs_ms": on.runs_ms,
+            "speedup": off.ms / on.ms if off else None,
+            "reference_ms": reference.ms if reference else None,
+            "over_reference": on.ms / reference.ms if reference else None,
+            "gbps": gbps,
+            "share": gbps / section.ceiling_gbps if gbps and section.ceiling_gbps else None,
+            **{route: getattr(plan, route) for route in ROUTES},
+            "rechecked": plan.rechecked,
+            "workers": plan.workers,
+            "transports": sorted(plan.transports),
+            "node": plan.providers[0].removeprefix("Millrace") if plan.providers else None,
+            "device": ",".join(sorted(plan.devices)) or None,
+            "result": "DIFFERENT" if len(results) > 1 else "same" if checked else "unchecked",
+            "plan": plan.root,
+        }
+        section.rows.append(row)
+        self._print(row)
+
+    def end(self) -> None:
+        section = self._sections[-1]
+        self._print(section.means())
+        if "writes_per_second" in section.facts:
+            print(f"The writer reached {section.facts['writes_per_second']} rows a second in each table.")
+
+    def _print(self, row: dict[str, Any]) -> None:
+        print(" ".join([f"{row['query']:14}", *(show(row).rjust(width) for _, width, show in self._columns)]).rstrip())
+        if self._options.json:
+            scenarios = {
+                section.name: {
+                    "title": section.title,
+                    "reference": section.reference,
+                    **section.facts,
+                    "queries": section.rows,
+                    "geometric_mean": section.means(),
+                }
+                for section in self._sections
+            }
+            self._options.json.write_text(json.dumps({**self._facts, "scenarios": scenarios}, indent=1))

@@ -1,0 +1,196 @@
+"""The scenarios: where the tables lie, what runs beside the queries, and what is compared with what."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
+
+from driver.queries import Query, tpch, workload
+from driver.report import Report, Section
+from driver.server import MEGABYTE, Server
+from driver.timing import Timing, measure, measure_within
+from driver.writers import writing
+from harness.cluster import Settings
+from harness.session import OFF, Session
+
+STREAMING = {"millrace.use_cache": "off"}
+
+
+def _nothing() -> None:
+    pass
+
+
+class Scenarios:
+    def __init__(self, server: Server, report: Report) -> None:
+        self._server = server
+        self._report = report
+        self._options = server.options
+        self._queries = self._options.choose(workload())
+        self._facts = sorted({query.fact for query in self._queries if query.fact})
+        self._every_core = {"max_parallel_workers_per_gather": self._options.cores - 1}
+
+    def page_cache(self) -> None:
+        self._to_page_cache()
+        with self._section("page-cache", "streaming from the page cache", "pipeline"), self._on(STREAMING) as db:
+            for query in self._queries:
+                self._add(db, query, self._baseline("page-cache", query), self._warm(db, query))
+
+    def shared_buffers(self) -> None:
+        server = self._server
+        server.restart({"shared_buffers": f"{server.size(self._facts) * 11 // 10 // MEGABYTE + 256}MB"})
+        with server.connect() as db:
+            db.execute("CREATE EXTENSION IF NOT EXISTS pg_prewarm")
+            db.execute("SELECT pg_prewarm(unnest(%s::regclass[]))", [self._facts])
+        title = "streaming from shared_buffers, with workers allowed"
+        with self._section("shared-buffers", title, "pipeline"), self._on({**STREAMING, **self._every_core}) as db:
+            for query in self._queries:
+                self._add(db, query, self._baseline("shared-buffers", query), self._warm(db, query))
+
+    def cold(self) -> None:
+        self._server.restart()
+        with self._section("cold", "streaming from the disk", "direct"):
+            self._from_disk("cold")
+
+    def cold_updates(self) -> None:
+        self._server.restart()
+        with (
+            self._section("cold-updates", "streaming from the disk, beside scattered UPDATEs", "direct") as section,
+            writing(self._server, "updates", self._facts, section.facts),
+        ):
+            self._from_disk(None)
+
+    def cached(self) -> None:
+        self._to_page_cache()
+        with self._section("cached", "from the column cache, warm"), self._on({}) as db:
+            for query in self._queries:
+                self._add(db, query, self._baseline("page-cache", query), self._warm(db, query))
+
+    def fill(self) -> None:
+        self._to_page_cache()
+        section = self._section("fill", "the scan that fills the column cache", "pipeline", reference="cache off")
+        with section, self._on({}) as db, self._on(STREAMING) as streaming:
+            evict = partial(db.execute, "SELECT millrace_evict(relid) FROM pg_stat_user_tables")
+            for query in self._queries:
+                reference = self._warm(streaming, query)
+                on = self._warm(db, query, evict)
+                evict()
+                self._add(db, query, self._baseline("page-cache", query), on, reference)
+
+    def cached_inserts(self) -> None:
+        self._to_page_cache()
+        section = self._section("cached-inserts", "from the column cache, beside INSERTs", reference="quiet")
+        with section as current, self._on({}) as db:
+            baselines = [self._baseline("page-cache", query) for query in self._queries]
+            quiet = [self._warm(db, query) for query in self._queries]
+            with writing(self._server, "inserts", self._facts, current.facts):
+                for query, off, reference in zip(self._queries, baselines, quiet, strict=True):
+                    self._add(db, query, off, self._warm(db, query), reference)
+
+    def cached_updates(self) -> None:
+        self._to_page_cache()
+        title = "with the column cache on, beside scattered UPDATEs (the baseline is from a quiet table)"
+        section = self._section("cached-updates", title, "pipeline", reference="cache off")
+        with section as current, self._on({}) as db, self._on(STREAMING) as streaming:
+            baselines = [self._baseline("page-cache", query) for query in self._queries]
+            for query in self._queries:
+                db.execute(query.sql)
+            with writing(self._server, "updates", self._facts, current.facts):
+                for query, off in zip(self._queries, baselines, strict=True):
+                    reference = self._warm(streaming, query)
+                    self._add(db, query, off, self._warm(db, query), reference)
+
+    def tpch(self) -> None:
+        self._server.load_tpch()
+        self._server.restart()
+        options, schema = self._options, {"search_path": "tpch"}
+        title = f"TPC-H's shapes at scale {options.tpch_scale:g}, streaming, with the same settings off and on"
+        with (
+            self._section("tpch", title),
+            self._on({**STREAMING, **schema}) as db,
+            self._server.connect({**OFF, **schema}) as plain,
+        ):
+            for query in options.choose(tpch()):
+                off = None
+                if not options.no_baseline:
+                    # Both sides get a warm-up, since differences of a tenth matter here.
+                    off = measure_within(plain, query, 1, options.baseline_limit, _nothing)
+                    off = off if off.timed_out else self._time_baseline(plain, query, _nothing)
+                self._add(db, query, off, self._warm(db, query))
+
+    def _to_page_cache(self) -> None:
+        server = self._server
+        # The CPU device's cache defaults to the size of shared_buffers, which is kept small here.
+        fits = {"millrace.cache_size": f"{server.size(self._facts) // MEGABYTE + 64}MB"}
+        server.restart(fits if server.device == "cpu" else None)
+        server.fill_page_cache(self._facts)
+
+    def _from_disk(self, place: str | None) -> None:
+        drop = partial(self._server.drop_page_cache, self._facts)
+        with self._on({**STREAMING, "millrace.transport": "direct"}) as db:
+            for query in self._queries:
+                off = self._baseline(place, query, drop)
+                on = measure(db, query, self._options.repeat, drop)
+                drop()
+                self._add(db, query, off, on)
+
+    @contextmanager
+    def _section(self, name: str, title: str, ceiling: str = "", reference: str | None = None) -> Iterator[Section]:
+        section = Section(name, title, reference)
+        if ceiling and not self._options.brief:
+            section.facts["ceilings"] = self._server.ceilings(self._facts[-1], direct=ceiling == "direct")
+            section.ceiling_gbps = section.facts["ceilings"][f"{ceiling}_gbps"]
+        self._report.begin(section)
+        yield section
+        self._report.end()
+
+    def _on(self, settings: Settings) -> Session:
+        """A session with the extension on. What the user set with -c is left as set."""
+        chosen = dict(self._options.settings)
+        return self._server.connect({name: value for name, value in settings.items() if name not in chosen})
+
+    def _warm(self, db: Session, query: Query, before_each: Callable[[], object] = _nothing) -> Timing:
+        first = measure(db, query, 1, before_each)
+        timing = measure(db, query, self._options.repeat, before_each)
+        return Timing(timing.runs_ms, sorted({*first.digests, *timing.digests}))
+
+    def _time_baseline(self, db: Session, query: Query, before_each: Callable[[], object]) -> Timing:
+        options = self._options
+        return measure_within(db, query, options.baseline_repeat or options.repeat, options.baseline_limit, before_each)
+
+    def _baseline(self, place: str | None, query: Query, before_each: Callable[[], object] = _nothing) -> Timing | None:
+        """PostgreSQL alone on every core. It is measured once for each `place`, or every time if that is None."""
+        server, options = self._server, self._options
+        # The extension's settings do not bear on PostgreSQL's speed; the others may.
+        settings = sorted(pair for pair in options.settings if not pair[0].startswith("millrace."))
+        key = f"baseline {place} {query.name} {options.cores} {settings}"
+        if key in server.notes:
+            kept = Timing(**server.notes[key])
+            if options.no_baseline or not kept.timed_out or kept.ms >= options.baseline_limit * 1000:
+                return kept
+        if options.no_baseline:
+            return None
+        with server.connect({**OFF, **self._every_core}) as db:
+            # Left to itself, the planner adds one worker for each tripling of the table's size.
+            db.execute(f"BEGIN; ALTER TABLE {query.fact} SET (parallel_workers = {options.cores - 1})")
+            timing = self._time_baseline(db, query, before_each)
+            db.execute("ROLLBACK")
+        if place:
+            server.note(key, asdict(timing))
+        return timing
+
+    def _add(self, db: Session, query: Query, off: Timing | None, on: Timing, reference: Timing | None = None) -> None:
+        size = self._server.size([query.fact]) if query.fact else None
+        self._report.add(query.name, size, off, on, reference, db.explain(query.sql))
+
+
+SCENARIOS: dict[str, Callable[[Scenarios], None]] = {
+    "page-cache": Scenarios.page_cache,
+    "shared-buffers": Scenarios.shared_buffers,
+    "cached": Scenarios.cached,
+    "fill": Scenarios.fill,
+    "cached-inserts": Scenarios.cached_inserts,
+    "cached-updates": Scenarios.cached_updates,
+    "cold": Scenarios.cold,
+    "cold-updates": Scenarios.cold_updates,
+    "tpch": Scenarios.tpch,
+}
