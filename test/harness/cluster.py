@@ -43,7 +43,7 @@ class Cluster:
     """One data directory and its server, which listens only on a socket in a private directory.
 
     As a context manager it starts on entry and is destroyed on exit. A `directory` given by the caller is kept,
-    and its data is used again.
+    and its data is used again; under root, the user `nobody` must be able to reach it.
     """
 
     def __init__(
@@ -132,7 +132,7 @@ class Cluster:
 
     def start(self, settings: Settings | None = None, *, wait_for_engine: bool = True) -> None:
         """Starts the server. `settings` overlay the cluster's own until the next start or reload."""
-        if not self.data.exists():
+        if not (self.data / "PG_VERSION").exists():
             self._initialize()
         self._write_settings(settings)
         self.run("pg_ctl", "start", "--pgdata", self.data, "--log", self.log_file, "--timeout=300")
@@ -193,6 +193,8 @@ class Cluster:
         self._primary = None
 
     def _initialize(self) -> None:
+        if not self.data.exists():
+            self.make_directory(self.data)
         if self._primary:
             source = f"--host={self._primary.socket_directory}"
             self.run("pg_basebackup", source, "-D", self.data, "-R", "--checkpoint=fast", "--no-sync")
