@@ -91,12 +91,7 @@ def _check(db: Session, query: Query, settings: dict[str, object], counts: Count
 def _run_round(cluster: Cluster, worker: int, seed: int, use_cache: bool, report: Report) -> None:
     random = Random(seed)
     encoding = random.choice(ENCODINGS)
-    settings = {
-        **FORCED,
-        "millrace.use_cache": use_cache,
-        "search_path": "round, public",
-        "synchronize_seqscans": "off",
-    }
+    settings = {**FORCED, "millrace.use_cache": use_cache, "search_path": "round, public"}
     with Session(cluster, settings, database=f"{encoding}_{worker}") as db:
         db.execute("DROP SCHEMA IF EXISTS round CASCADE; CREATE SCHEMA round")
         sizes = [random.choice((40, 400, 1500)), random.choice((1, 30, 60)), random.choice((0, 30, 30, 200))]

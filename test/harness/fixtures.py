@@ -15,7 +15,9 @@ from harness.session import FORCED, Session
 
 SERVER_SETTINGS = {
     # Small, so that make_cold is quick.
-    "shared_buffers": "16MB",
+    "shared_buffers": "6MB",
+    # PostgreSQL's own scans then start at the first block, and give an order to compare with.
+    "synchronize_seqscans": "off",
     "millrace.cache_size": "256MB",
     "autovacuum": "off",
     "fsync": "off",

@@ -44,10 +44,6 @@ class Plan:
     def only(self, provider: str) -> "Plan":
         return Plan(self.root, (provider,))
 
-    def scanned(self) -> set[str]:
-        """The tables that were read, by our nodes or by PostgreSQL's."""
-        return {node["Relation Name"] for node in self.nodes if "Relation Name" in node and node["Actual Loops"]}
-
     def joins_in_backend(self) -> int:
         """Join nodes outside the fallback plans."""
 

@@ -47,15 +47,18 @@ def make_warm(db: Session, *tables: str) -> None:
 
 def make_cold(db: Session, *tables: str) -> None:
     """Pushes the tables out of shared_buffers, so that their all-visible blocks take the direct route."""
-    buffered = f"""
-        SELECT count(*) FROM harness.pg_buffercache
+    buffers = f"""
+        FROM harness.pg_buffercache
         WHERE relforknumber = 0 AND reldatabase = (SELECT oid FROM pg_database WHERE datname = current_database())
           AND relfilenode = ANY (ARRAY(SELECT pg_relation_filenode(leaf) FROM ({_LEAVES}) AS t))"""
     with db.using(OFF):
         for _ in range(50):
-            if db.value(buffered, [list(tables)]) == "0":
+            if db.value(f"SELECT count(*) {buffers}", [list(tables)]) == "0":
                 return
-            db.execute("SELECT harness.pg_prewarm('harness.ballast') FROM generate_series(1, 2)")
+            if db.connection.info.server_version >= 170000:
+                db.execute(f"SELECT harness.pg_buffercache_evict(bufferid) {buffers}", [list(tables)])
+            else:
+                db.execute("SELECT harness.pg_prewarm('harness.ballast') FROM generate_series(1, 2)")
     raise AssertionError(f"{tables} stay in shared_buffers: is a buffer pinned?")
 
 
