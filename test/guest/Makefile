@@ -1,4 +1,5 @@
-# The test program. "run" builds it, and sets OUT.
+# The test program, which "run" builds.
+OUT ?= ../../build/guest/tests
 CXXFLAGS := -std=c++20 -O1 -Wall -Wextra -Werror -pthread -I../../kmod -Ibar
 objects := $(patsubst module/%.cpp,$(OUT)/%.o,$(wildcard module/*.cpp))
 
