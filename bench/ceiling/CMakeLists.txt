@@ -1,0 +1,8 @@
+add_executable(millrace-ceiling ceiling.cpp)
+millrace_part(millrace-ceiling engine)
+target_link_libraries(millrace-ceiling PRIVATE Threads::Threads)
+if(TARGET engine_cuda)
+  find_package(CUDAToolkit REQUIRED)
+  target_compile_definitions(millrace-ceiling PRIVATE WITH_CUDA)
+  target_link_libraries(millrace-ceiling PRIVATE CUDA::cudart_static)
+endif()

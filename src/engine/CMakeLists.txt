@@ -1,0 +1,35 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp transport/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/main.cpp$")
+add_library(engine STATIC ${sources} device/cpu.cpp)
+millrace_part(engine protocol kernels engine)
+target_link_libraries(engine PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+set_source_files_properties(device/cpu.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
+if(MILLRACE_SANITIZE)
+  target_compile_options(engine PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${MILLRACE_SANITIZE} -fno-sanitize-recover=all>)
+  target_link_options(engine PUBLIC -fsanitize=${MILLRACE_SANITIZE})
+  set_source_files_properties(device/cpu.cpp PROPERTIES COMPILE_OPTIONS -O1)
+endif()
+
+if(MILLRACE_CUDA AND CMAKE_CUDA_COMPILER)
+  if(NOT CMAKE_CUDA_ARCHITECTURES)
+    # Machine code from Turing to Blackwell, and PTX for what comes after. Code for 8.0 runs on 8.6 and 8.9 too.
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90-real 100-real 120)
+  endif()
+  enable_language(CUDA)
+  # CMake before 3.25.2 does not know that nvcc speaks C++20.
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20 CACHE INTERNAL "")
+  find_package(CUDAToolkit 12.8 REQUIRED)
+  add_library(engine_cuda OBJECT device/cuda_kernels.cu)
+  millrace_part(engine_cuda protocol kernels engine)
+  target_compile_options(engine_cuda PRIVATE --fmad=false --expt-relaxed-constexpr -lineinfo --threads=0
+                         $<$<BOOL:${MILLRACE_WERROR}>:--Werror=all-warnings>)
+  target_sources(engine PRIVATE device/cuda.cpp $<TARGET_OBJECTS:engine_cuda>)
+  target_link_libraries(engine PRIVATE CUDA::cudart_static)
+else()
+  target_sources(engine PRIVATE device/no_cuda.cpp)
+endif()
+
+add_executable(millrace-engine main.cpp)
+target_link_libraries(millrace-engine PRIVATE engine)
+install(TARGETS millrace-engine DESTINATION ${PG_pkglibdir})

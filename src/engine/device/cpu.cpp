@@ -1,0 +1,128 @@
+// The CPU device: each lane runs the kernels on its own thread, over vectors of rows.
+
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+#include "engine/device/cpu_rows.h"
+#include "engine/device/device.h"
+#include "engine/host_limits.h"
+
+namespace millrace::engine {
+namespace {
+
+using kernels::CheckPages;
+using kernels::Evaluation;
+
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+__attribute__((target_clones("default", "arch=x86-64-v3", "arch=x86-64-v4")))
+#endif
+void check_pages(const CheckPages& check) {
+  for (uint32_t i = 0; i < check.count; ++i) {
+    const kernels::Page page = check.page(i);
+    const uint32_t folded = check.checksums ? kernels::checksum_lanes<kernels::kChecksumLanes>(page, 0) : 0;
+    check.judge(i, kernels::count_lines(page, 0, 1), folded);
+  }
+}
+
+class CpuLane final : public Lane {
+ public:
+  explicit CpuLane(uint32_t index) : rows_(index) {}
+
+  void upload(void* to, const void* from, size_t size) override { std::memcpy(to, from, size); }
+  void download(void* to, const void* from, size_t size) override { std::memcpy(to, from, size); }
+  void copy(void* to, const void* from, size_t size) override { std::memcpy(to, from, size); }
+  void zero(void* to, size_t size) override { std::memset(to, 0, size); }
+  void produce(std::span<uint8_t> to, const Producer& producer) override { producer(to, 0); }
+  const uint8_t* reach(std::span<const uint8_t> pinned) override { return pinned.data(); }
+  void finish() override {}
+  void abort() override {}
+  uint32_t* abandoned() override { return &abandoned_; }
+
+  void launch(const Kernel& kernel) override {
+    std::visit([this](const auto& work) { run(work); }, kernel);
+  }
+
+ private:
+  template <class Pass>
+  static void run(const Pass& pass) {
+    pass(0, pass.count);
+  }
+
+  static void run(const CheckPages& check) { check_pages(check); }
+
+  void run(const Evaluation& work) {
+    registers_.resize(std::max<size_t>(registers_.size(), size_t{work.register_count} * CpuRows::kWidth));
+    for (const kernels::CachedSpan& span : std::span(work.spans, work.span_count)) {
+      for (uint32_t first = span.begin; first < span.end; first += CpuRows::kWidth) {
+        evaluate(work, kernels::CacheLoader{&span, first, positions_per_block(work.block_size)},
+                 std::min(CpuRows::kWidth, span.end - first));
+      }
+    }
+    if (work.page_count > 0) run_pages(work);
+  }
+
+  void run_pages(const Evaluation& work) {
+    const kernels::HeapLoader loader = kernels::heap_loader<CpuRows>(work, registers_.data());
+    const uint32_t positions = positions_per_block(work.block_size);
+    uint32_t count = 0;
+    for (const kernels::PageRef ref : std::span(work.pages, work.page_count)) {
+      const kernels::Page page{ref.data, work.block_size};
+      for (uint32_t line = 0, end = page.lines(); line < end; ++line) {
+        if (!page.line(line).is_normal()) continue;
+        const Word tuple = page.tuple(page.line(line));
+        // Tuples lie backwards in a page, which the hardware's prefetcher follows poorly.
+        __builtin_prefetch(bytes_of(tuple).data + 20);
+        loader.set(count++, tuple, ref.block * positions + line);
+        if (count == CpuRows::kWidth) evaluate(work, loader, std::exchange(count, 0));
+      }
+    }
+    if (count > 0) evaluate(work, loader, count);
+  }
+
+  template <class Loader>
+  __attribute__((noinline)) void evaluate(const Evaluation& work, Loader loader, uint32_t count) {
+    if (kernels::is_abandoned(work)) return;
+    rows_.reset(count);
+    kernels::evaluate(work, registers_.data(), loader, rows_);
+  }
+
+  CpuRows rows_;
+  std::vector<Word> registers_;
+  uint32_t abandoned_ = 0;
+};
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(uint32_t threads)
+      : traits_{.kind = DeviceKind::kCpu,
+                .name = "CPU threads",
+                .pci_address = "",
+                .memory = usable_memory(),
+                .lanes = threads,
+                .chunk_bytes = 2 << 20,
+                .cached_chunk_bytes = 16 << 20,
+                .window = 2 * threads + 4} {}
+
+  const DeviceTraits& traits() const override { return traits_; }
+  std::unique_ptr<Lane> make_lane(uint32_t index) override { return std::make_unique<CpuLane>(index); }
+  void pin(std::span<uint8_t> /*host*/) override {}
+  uint8_t* allocate(size_t size) override { return static_cast<uint8_t*>(std::aligned_alloc(64, round_up(size, 64))); }
+  void release(uint8_t* memory) noexcept override { std::free(memory); }
+
+  ChunkMemory allocate_chunk_memory(size_t size) override {
+    const std::shared_ptr<uint8_t> memory = map<uint8_t>(size);
+    return {{memory.get(), size}, memory, []() -> Descriptor {
+              throw std::runtime_error("the CPU device has no memory on a PCIe device");
+            }};
+  }
+
+ private:
+  DeviceTraits traits_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_cpu_device(uint32_t threads) { return std::make_unique<CpuDevice>(threads); }
+
+}  // namespace millrace::engine

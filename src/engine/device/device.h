@@ -1,0 +1,86 @@
+// What the engine needs of a device. A device is one file that implements this.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <variant>
+
+#include "engine/posix.h"
+#include "kernels/evaluation.h"
+#include "protocol/messages.h"
+
+namespace millrace::engine {
+
+// After this the device cannot be trusted, and the engine must start anew.
+struct DeviceError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+using Kernel = std::variant<kernels::CheckPages, kernels::Evaluation, kernels::ListRows, kernels::SurveyColumn,
+                            kernels::PackWords, kernels::PackBytes>;
+
+// One thread's queue of work on the device. Its operations happen in order, and are complete only after finish().
+class Lane {
+ public:
+  // Writes `piece`, which is host memory aligned for O_DIRECT and stands for the bytes from `offset` on.
+  using Producer = std::function<void(std::span<uint8_t> piece, size_t offset)>;
+
+  virtual ~Lane() = default;
+
+  // `from` may change as soon as this returns.
+  virtual void upload(void* to, const void* from, size_t size) = 0;
+  virtual void download(void* to, const void* from, size_t size) = 0;
+  virtual void copy(void* to, const void* from, size_t size) = 0;  // within the device
+  virtual void zero(void* to, size_t size) = 0;
+  virtual void produce(std::span<uint8_t> to, const Producer& producer) = 0;
+  // Where kernels find the bytes of a pinned host buffer, until the next call.
+  virtual const uint8_t* reach(std::span<const uint8_t> pinned) = 0;
+  virtual void launch(const Kernel& kernel) = 0;
+  virtual void finish() = 0;
+  // As finish(), after an exception: where downloads were to go may be gone.
+  virtual void abort() = 0;
+
+  // A flag that both the host and running kernels can read.
+  virtual uint32_t* abandoned() = 0;
+};
+
+struct DeviceTraits {
+  DeviceKind kind;
+  std::string name;
+  std::string pci_address;  // empty if it has none
+  uint64_t memory;
+  uint32_t lanes;               // how many threads keep it busy
+  uint32_t chunk_bytes;         // also the size of a range in the cache
+  uint64_t cached_chunk_bytes;  // how much of a table one run over the cache should cover
+  uint32_t window;
+};
+
+// The memory into which the transports read.
+struct ChunkMemory {
+  std::span<uint8_t> bytes;
+  std::shared_ptr<void> owner;
+  std::function<Descriptor()> export_dma_buf;  // throws, with the reason, if peers cannot reach it
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const DeviceTraits& traits() const = 0;
+  // `index` is below DeviceTraits::lanes for a lane that evaluates programs.
+  virtual std::unique_ptr<Lane> make_lane(uint32_t index) = 0;
+  virtual ChunkMemory allocate_chunk_memory(size_t size) = 0;
+  virtual void pin(std::span<uint8_t> host) = 0;
+  // Null if the device is full. No lane may still be using what is released.
+  virtual uint8_t* allocate(size_t size) = 0;
+  virtual void release(uint8_t* memory) noexcept = 0;
+};
+
+std::unique_ptr<Device> make_cpu_device(uint32_t threads);
+// Throws, with the reason, if there is no such GPU.
+std::unique_ptr<Device> make_cuda_device(uint32_t gpu, uint32_t threads);
+
+}  // namespace millrace::engine

@@ -1,0 +1,90 @@
+// Device memory under a limit.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "engine/device/device.h"
+
+namespace millrace::engine {
+
+class Budget;
+
+// Gives back an amount, and the device memory that it was taken for, if any.
+struct Refund {
+  Budget* budget;
+  size_t size;
+  void operator()(uint8_t* memory) const;
+};
+
+using Memory = std::unique_ptr<uint8_t, Refund>;
+using Reservation = std::unique_ptr<Budget, std::function<void(Budget*)>>;
+
+class Budget {
+ public:
+  // make_room(bytes) frees other device memory, and says whether it did.
+  Budget(Device& device, uint64_t limit, std::atomic<uint64_t>& used, std::function<bool(size_t)> make_room = {})
+      : device_(device), limit_(limit), used_(used), make_room_(std::move(make_room)) {}
+
+  uint64_t limit() const { return limit_; }
+  bool has_room(size_t size) const { return used_ + size <= limit_; }
+  const DeviceTraits& traits() const { return device_.traits(); }
+
+  // Both give null if the limit, or the device, has no room.
+  Memory allocate(size_t size) {
+    size = std::max<size_t>(size, 1);
+    if (!take(size)) return {nullptr, {}};
+    uint8_t* memory = device_.allocate(size);
+    while (memory == nullptr && make_room_ && make_room_(size)) memory = device_.allocate(size);
+    if (memory == nullptr) used_ -= size;
+    return {memory, {this, size}};
+  }
+
+  // Counts host memory that is held on the same account.
+  Reservation reserve(size_t size) {
+    return {take(size) ? this : nullptr, [size](Budget* budget) { budget->used_ -= size; }};
+  }
+
+ private:
+  friend Refund;
+
+  bool take(size_t size) {
+    uint64_t used = used_;
+    while (used + size <= limit_ && !used_.compare_exchange_weak(used, used + size)) {
+    }
+    return used + size <= limit_;
+  }
+
+  Device& device_;
+  uint64_t limit_;
+  std::atomic<uint64_t>& used_;
+  std::function<bool(size_t)> make_room_;
+};
+
+inline void Refund::operator()(uint8_t* memory) const {
+  budget->device_.release(memory);
+  budget->used_ -= size;
+}
+
+// Lays several arrays out in one allocation.
+class Layout {
+ public:
+  template <class T>
+  struct Part {
+    size_t offset;
+    T* in(uint8_t* base) const { return reinterpret_cast<T*>(base + offset); }
+  };
+
+  template <class T>
+  Part<T> add(size_t count) {
+    return {std::exchange(size_, round_up(size_ + count * sizeof(T), 64))};
+  }
+
+  size_t size() const { return size_; }
+
+ private:
+  size_t size_ = 0;
+};
+
+}  // namespace millrace::engine

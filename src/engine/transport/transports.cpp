@@ -1,0 +1,53 @@
+#include "engine/transport/transports.h"
+
+#include <cstdio>
+
+#include "engine/host_limits.h"
+
+namespace millrace::engine {
+
+using enum TransportKind;
+
+Transports::Transports(Device& /*device*/, const ChunkMemory& /*memory*/) : cacheable_bytes_(usable_memory() / 2) {
+  all_[static_cast<int>(kDirect)] = make_file_transport(true);
+  all_[static_cast<int>(kBuffered)] = make_file_transport(false);
+}
+
+std::optional<std::string> Transports::obstacle(TransportKind kind, Segment& segment, const ScanRequest& scan,
+                                                Lane& lane) {
+  if (!all_[static_cast<int>(kind)]) return "this build of pg_millrace lacks it";
+  return get(kind).obstacle(segment, scan, lane);
+}
+
+TransportKind Transports::choose(Segment& segment, const ScanRequest& scan, uint32_t block_size, bool cached,
+                                 Lane& lane) {
+  if (scan.transport != kAuto) {
+    if (const auto why = obstacle(scan.transport, segment, scan, lane)) {
+      throw std::runtime_error(std::string("transport \"") + kTransportNames[static_cast<int>(scan.transport)] +
+                               "\" cannot serve: " + *why);
+    }
+    return scan.transport;
+  }
+  // A table that can stay in the page cache is read through it, which warms it.
+  if (!scan.bypass_page_cache && (cached || uint64_t{scan.block_count} * block_size <= cacheable_bytes_))
+    return kBuffered;
+  for (const TransportKind kind : {kP2p, kCufile, kDirect}) {
+    if (!obstacle(kind, segment, scan, lane) && get(kind).is_worthwhile(segment)) return kind;
+  }
+  return kBuffered;
+}
+
+void Transports::inspect(Segment& segment, const ScanRequest& scan, Lane& lane, TransportReport& report) {
+  report = {};
+  for (const TransportKind kind : {kP2p, kCufile, kDirect, kBuffered}) {
+    const auto why = obstacle(kind, segment, scan, lane);
+    auto& text = (why ? report.obstacles : report.remarks)[static_cast<int>(kind)];
+    std::snprintf(text, sizeof text, "%s", why ? why->c_str() : get(kind).remark(segment).c_str());
+  }
+  ScanRequest large = scan;
+  large.transport = kAuto;
+  large.bypass_page_cache = true;
+  report.for_cold_blocks = choose(segment, large, 0, false, lane);
+}
+
+}  // namespace millrace::engine

@@ -1,0 +1,66 @@
+// PostgreSQL's base header, and everything that differs between the versions that we build for.
+//
+// The extension is compiled without exceptions, and none of its objects has a destructor: memory belongs to memory
+// contexts and the rest to resource owners. So ereport may jump across any of its frames.
+#pragma once
+
+// PostgreSQL redefines the printf family, so the C++ library's headers must come first.
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <initializer_list>
+#include <new>
+#include <optional>
+#include <span>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+extern "C" {
+#include "postgres.h"
+
+#include "fmgr.h"
+#include "nodes/pathnodes.h"
+#include "storage/buf.h"
+#include "utils/relcache.h"
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#endif
+#if PG_VERSION_NUM >= 180000
+#include "commands/explain_format.h"
+#include "commands/explain_state.h"
+#endif
+}
+
+#include "protocol/mailbox.h"
+
+#if PG_VERSION_NUM < 150000
+#error "pg_millrace needs PostgreSQL 15 or later"
+#endif
+
+namespace millrace::compat {
+
+TableId table_id(Relation relation);
+char* segment_path(Relation relation, BlockNumber segment);
+bool is_in_shared_buffers(TableId table, BlockNumber block);
+bool has_new_storage(Relation relation);
+bool server_reads_directly();
+bool snapshots_can_be_too_old();
+bool is_owner(Oid relation);
+bool collates_as_c(Oid collation);
+void count_returned_rows(Relation relation, uint64_t rows);
+uint32 wait_event_for_engine();
+List* group_clauses(PlannerInfo* root);
+// A custom path inherits the disabled nodes of the plans that it really runs.
+int disabled_nodes(const Path* path);
+void set_disabled_nodes(Path* path, int count);
+bool walk(Node* node, bool (*walker)(Node*, void*), void* context);
+
+// Calls visit(buffer, context) for each block first + i with i in the set, pinned and in order, reading ahead.
+void read_blocks(Relation relation, BufferAccessStrategy strategy, BlockNumber first, const BlockSet& blocks,
+                 uint32_t count, void (*visit)(Buffer, void*), void* context);
+
+}  // namespace millrace::compat

@@ -1,0 +1,33 @@
+// The inner side of one of a pipeline's hash joins, and its way into the engine's join table.
+#pragma once
+
+#include "extension/compiler.h"
+#include "extension/link.h"
+
+namespace millrace {
+
+struct InnerSide {
+  HashJoinState* join;
+  List* key_states;
+  Order orders[kMaxJoinKeys];
+  Repr key_reprs[kMaxJoinKeys];
+  InnerColumns columns;
+
+  const HashJoin* plan() const { return as<const HashJoin>(join->js.ps.plan); }
+  PlanState* hash() const { return innerPlanState(join); }
+  PlanState* rows() const { return outerPlanState(hash()); }
+
+  // False if the device cannot do this join. Allocates in the current memory context.
+  bool begin(HashJoinState* state);
+  // The probe, the residual qual, and the quals after the join.
+  void compile(Compiler& compiler, const Scope* scope);
+  JoinTableShape shape() const;
+  // Makes each of the rows of our own scan below the Hash node a row of the join table.
+  void compile_feed(Compiler& compiler, const Scope* scan) const;
+  // False if the table outgrew its memory, or has a key that the device cannot hold.
+  bool build(Link& link, uint64_t job, uint32_t number, ExprContext* context) const;
+};
+
+std::optional<JoinKind> join_kind_of(JoinType type);
+
+}  // namespace millrace

@@ -1,0 +1,52 @@
+// What happens when the server loads the library.
+
+#include "extension/board.h"
+#include "extension/counters.h"
+#include "extension/planner.h"
+#include "extension/settings.h"
+#include "extension/supervisor.h"
+
+extern "C" {
+#include "miscadmin.h"
+#include "storage/ipc.h"
+
+PG_MODULE_MAGIC;
+PGDLLEXPORT void _PG_init();  // NOLINT(bugprone-reserved-identifier,readability-redundant-declaration)
+}
+
+namespace millrace {
+namespace {
+
+shmem_request_hook_type next_request_hook = nullptr;
+shmem_startup_hook_type next_startup_hook = nullptr;
+
+void request_shared_memory() {
+  if (next_request_hook != nullptr) next_request_hook();
+  request_worker_counters();
+}
+
+void create_shared_memory() {
+  if (next_startup_hook != nullptr) next_startup_hook();
+  create_board();
+  create_worker_counters();
+}
+
+void initialize() {
+  if (!process_shared_preload_libraries_in_progress) {
+    ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+            errmsg("pg_millrace must be loaded when the server starts"),
+            errhint("Add pg_millrace to \"shared_preload_libraries\" in postgresql.conf and restart the server."));
+  }
+  settings::define();
+  next_request_hook = std::exchange(shmem_request_hook, request_shared_memory);
+  next_startup_hook = std::exchange(shmem_startup_hook, create_shared_memory);
+  for (const CustomScanMethods* plan : {&kScanPlan, &kSourcePlan, &kJoinPlan, &kAggregatePlan})
+    RegisterCustomScanMethods(plan);
+  install_planner_hooks();
+  register_supervisor();
+}
+
+}  // namespace
+}  // namespace millrace
+
+void _PG_init() { millrace::initialize(); }

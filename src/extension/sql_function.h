@@ -1,0 +1,49 @@
+// What the SQL-callable functions share.
+#pragma once
+
+#include "extension/link.h"
+
+extern "C" {
+#include "funcapi.h"
+#include "utils/builtins.h"
+#include "utils/tuplestore.h"
+}
+
+namespace millrace {
+
+// The rows of a set-returning function.
+class SetResult {
+ public:
+  explicit SetResult(FunctionCallInfo call) : set_(reinterpret_cast<ReturnSetInfo*>(call->resultinfo)) {
+    InitMaterializedSRF(call, 0);
+  }
+
+  void add(std::initializer_list<std::optional<Datum>> row) const {
+    Datum values[FUNC_MAX_ARGS] = {};
+    bool nulls[FUNC_MAX_ARGS] = {};
+    if (static_cast<int>(row.size()) != set_->setDesc->natts)
+      elog(ERROR, "the SQL objects of pg_millrace do not match its library");
+    std::ranges::transform(row, values, [](std::optional<Datum> value) { return value.value_or(0); });
+    std::ranges::transform(row, nulls, [](std::optional<Datum> value) { return !value; });
+    tuplestore_putvalues(set_->setResult, set_->setDesc, values, nulls);
+  }
+
+ private:
+  ReturnSetInfo* set_;
+};
+
+// An empty string is NULL too.
+inline std::optional<Datum> text_or_null(const char* text) {
+  return text == nullptr || text[0] == 0 ? std::nullopt : std::optional(CStringGetTextDatum(text));
+}
+
+inline Link& require_engine() {
+  Link* link = Link::open();
+  if (link == nullptr) {
+    ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg("the pg_millrace engine is not running"),
+            errhint("The view pg_stat_millrace_device says why."));
+  }
+  return *link;
+}
+
+}  // namespace millrace

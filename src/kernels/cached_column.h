@@ -1,0 +1,202 @@
+// One column of one range in the cache, and the three passes that make it from pages.
+#pragma once
+
+#include "kernels/atomics.h"
+#include "kernels/keys.h"
+#include "kernels/tuple.h"
+
+namespace millrace::kernels {
+
+// A code is a distance from `base`, or an index into `dictionary`. The two highest codes of a width below 8 are
+// NULL and kUnfit; a width of 8 holds the Words themselves.
+struct CachedColumn {
+  const uint8_t* codes;
+  const Word* dictionary;
+  Word base;
+  uint32_t width;
+
+  template <class Code>
+  MILLRACE_SHARED Word distance_at(uint32_t row) const {
+    const Code code = reinterpret_cast<const Code*>(codes)[row];
+    const auto from_top = static_cast<Code>(~code);
+    return from_top < 2 ? kNull + from_top : base + code;
+  }
+
+  // Calls visit(read), where read(row) gives a Word: the choice of encoding stays outside the caller's loop.
+  template <class Visit>
+  MILLRACE_SHARED void with_reader(Visit visit) const {
+    const CachedColumn self = *this;
+    if (dictionary != nullptr) {
+      visit([=](uint32_t row) { return self.dictionary[self.codes[row]]; });
+    } else if (width == 1) {
+      visit([=](uint32_t row) { return self.distance_at<uint8_t>(row); });
+    } else if (width == 2) {
+      visit([=](uint32_t row) { return self.distance_at<uint16_t>(row); });
+    } else if (width == 4) {
+      visit([=](uint32_t row) { return self.distance_at<uint32_t>(row); });
+    } else {
+      visit([=](uint32_t row) { return reinterpret_cast<const Word*>(self.codes)[row]; });
+    }
+  }
+};
+
+// A page of a chunk, and its block counted from the chunk's first.
+struct PageRef {
+  const uint8_t* data;
+  uint32_t block;
+};
+
+// Each pass below is called for disjoint ranges of [0, count), in any order and at once.
+
+// Numbers the rows of some pages.
+struct ListRows {
+  uint32_t count;
+  const PageRef* pages;
+  uint32_t block_size;
+  const uint32_t* first_rows;  // by block
+  uint16_t* lines;
+  Word* tuples;
+  Cursor* cursors;
+
+  MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
+    for (uint32_t i = begin; i < end; ++i) {
+      const Page page{pages[i].data, block_size};
+      uint32_t row = first_rows[pages[i].block];
+      const uint32_t end_row = first_rows[pages[i].block + 1];
+      for (uint32_t line = 0; line < page.lines() && row < end_row; ++line) {
+        if (!page.line(line).is_normal()) continue;
+        lines[row] = line;
+        cursors[row] = 0;
+        tuples[row++] = page.tuple(page.line(line));
+      }
+    }
+  }
+};
+
+inline constexpr uint32_t kDictionarySlots = 254;
+inline constexpr uint32_t kMaxDictionaryEntries = 192;
+
+// What a column holds. It starts as zeroes, so extremes are kept as unsigned distances from the opposite end.
+struct Survey {
+  uint64_t above_least;
+  uint64_t below_greatest;
+  uint64_t bytes;
+  uint32_t unfit;
+  uint32_t entries;  // past kMaxDictionaryEntries there is no dictionary
+  Word dictionary[kDictionarySlots];
+
+  MILLRACE_SHARED Word maximum() const { return static_cast<Word>(above_least ^ uint64_t{1} << 63); }
+  MILLRACE_SHARED Word minimum() const { return static_cast<Word>(~below_greatest ^ uint64_t{1} << 63); }
+};
+
+// Decodes a column and surveys it.
+struct SurveyColumn {
+  uint32_t count;
+  const LoadedProgram* program;
+  Column column;
+  bool is_bytes;
+  const Word* tuples;
+  Cursor* cursors;
+  Word* values;
+  Cell* cells;
+  uint8_t* codes;
+  Survey* survey;
+
+  MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
+    uint64_t above = 0;
+    uint64_t below = 0;
+    uint64_t bytes = 0;
+    bool unfit = false;
+    const SurveyColumn self = *this;
+    for (uint32_t row = begin; row < end; ++row) {
+      const Word value =
+          load_attribute(*self.program, self.column, self.tuples[row], self.cursors[row], self.cells + row);
+      self.values[row] = value;
+      if (is_special(value)) {
+        unfit |= value != kNull;
+        self.codes[row] = value == kNull ? 255 : 254;
+      } else if (self.is_bytes) {
+        bytes += size_of(value);
+        self.codes[row] = self.enter(value);
+      } else {
+        const uint64_t rank = static_cast<uint64_t>(value) ^ uint64_t { 1 } << 63;
+        above = rank > above ? rank : above;
+        below = ~rank > below ? ~rank : below;
+      }
+    }
+    raise(survey->above_least, above);
+    raise(survey->below_greatest, below);
+    if (bytes != 0) atomic_add(survey->bytes, bytes);
+    if (unfit) atomic_or(survey->unfit, 1U);
+  }
+
+ private:
+  static MILLRACE_SHARED void raise(uint64_t& target, uint64_t value) {
+    for (uint64_t seen = load_relaxed(target); seen < value && !compare_exchange(target, seen, value);) {
+    }
+  }
+
+  MILLRACE_SHARED uint8_t enter(Word value) const {
+    if (load_relaxed(survey->entries) > kMaxDictionaryEntries) return 0;
+    uint32_t slot = finish(mix_bytes(0, bytes_of(value))) % kDictionarySlots;
+    for (uint32_t tries = 0; tries < kDictionarySlots; ++tries, slot = (slot + 1) % kDictionarySlots) {
+      Word entry = load_acquire(survey->dictionary[slot]);
+      if (entry == 0 && compare_exchange(survey->dictionary[slot], entry, value)) {
+        atomic_add(survey->entries, 1U);
+        break;
+      }
+      if (same_bytes(entry, value)) break;
+    }
+    return slot;
+  }
+};
+
+// Writes Words as codes of a width.
+struct PackWords {
+  uint32_t count;
+  const Word* values;
+  uint8_t* codes;
+  Word base;
+  uint32_t width;
+
+  MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
+    if (width == 1) return pack<uint8_t>(begin, end);
+    if (width == 2) return pack<uint16_t>(begin, end);
+    if (width == 4) return pack<uint32_t>(begin, end);
+    for (uint32_t row = begin; row < end; ++row) reinterpret_cast<Word*>(codes)[row] = values[row];
+  }
+
+ private:
+  template <class Code>
+  MILLRACE_SHARED void pack(uint32_t begin, uint32_t end) const {
+    const PackWords self = *this;
+    for (uint32_t row = begin; row < end; ++row) {
+      const Word value = self.values[row];
+      reinterpret_cast<Code*>(self.codes)[row] = is_special(value) ? ~(value - kNull) : value - self.base;
+    }
+  }
+};
+
+// Copies Bytes into a heap and writes the Words that address them there. Cells, being of one size, stay aligned.
+struct PackBytes {
+  uint32_t count;
+  const Word* values;  // 0 is an unused entry of a dictionary
+  Word* packed;
+  uint8_t* heap;
+  uint64_t* heap_used;
+
+  MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
+    uint64_t bytes = 0;
+    for (uint32_t i = begin; i < end; ++i) bytes += is_special(values[i]) ? 0 : size_of(values[i]);
+    uint8_t* to = heap + atomic_add(*heap_used, bytes);
+    for (uint32_t i = begin; i < end; ++i) {
+      const Word value = values[i];
+      packed[i] = is_special(value) ? value : bytes_word(to, size_of(value));
+      if (is_special(value) || value == 0) continue;
+      copy_bytes(to, bytes_of(value));
+      to += size_of(value);
+    }
+  }
+};
+
+}  // namespace millrace::kernels

@@ -1,0 +1,65 @@
+// One run of a program over some of a chunk's rows: what it reads, and where it writes.
+#pragma once
+
+#include "kernels/cached_column.h"
+#include "kernels/group_table.h"
+#include "kernels/join_table.h"
+
+namespace millrace::kernels {
+
+// Consecutive rows of one range of the cache.
+struct CachedSpan {
+  const CachedColumn* columns;  // in the program's order
+  const uint32_t* first_rows;   // for each block of the range, and one more
+  const uint16_t* lines;
+  uint32_t block_count;
+  int32_t first_block;  // of the range, counted from the chunk's first
+  uint32_t begin;
+  uint32_t end;
+  uint32_t rows_before;  // in earlier spans, each rounded up to kSpanAlignment
+};
+
+inline constexpr uint32_t kSpanAlignment = 128;
+
+struct EvaluationCounters {
+  uint64_t rows;  // these two may pass the room for them
+  uint64_t bytes;
+  uint64_t reached_slots;
+  uint32_t marked;
+  uint32_t deferred;
+};
+
+struct Evaluation {
+  const LoadedProgram* program;
+  uint32_t register_count;  // with the cells and the loader's own: see registers_for
+  uint32_t block_size;
+
+  const PageRef* pages;
+  uint32_t page_count;
+  const CachedSpan* spans;
+  uint32_t span_count;
+  uint32_t span_rows;  // counted as CachedSpan::rows_before is
+
+  JoinTableView joins[kMaxJoins];
+  // A source row may have several matches, so a first pass finds out whether all of them can be finished.
+  bool rehearse;
+
+  GroupTableView groups;
+  uint8_t* output;
+  uint32_t output_size;
+
+  // Sets of positions.
+  uint32_t* marks;       // handed back
+  uint32_t* deferred;    // found no room among the groups
+  const uint32_t* only;  // if not null, the rows to evaluate
+
+  EvaluationCounters* counters;
+  uint32_t* abandoned;  // set from outside when nobody wants the result
+};
+
+// After a program's registers and cells come one for the rehearsal's verdict and two for the heap loader.
+inline uint32_t registers_for(const Program& program, bool rehearse, bool from_pages) {
+  return program.register_count + 2 * program.cell_count + (rehearse ? 1 : 0) + (from_pages ? 2 : 0);
+}
+
+}  // namespace millrace::kernels

@@ -1,0 +1,97 @@
+// Runs a program over one batch of rows, an instruction at a time.
+#pragma once
+
+#include "kernels/step_join.h"
+#include "kernels/step_scalar.h"
+#include "kernels/step_sink.h"
+
+namespace millrace::kernels {
+
+// Levels 0 to kMaxJoins - 1 of Rows::save belong to the joins.
+inline constexpr uint32_t kRehearsalLevel = kMaxJoins;
+inline constexpr uint32_t kSaveLevels = kMaxJoins + 1;
+
+MILLRACE_SHARED bool is_abandoned(const Evaluation& work) {
+#ifdef __CUDA_ARCH__
+  return *static_cast<volatile uint32_t*>(work.abandoned) != 0;
+#else
+  return load_relaxed(*work.abandoned) != 0;
+#endif
+}
+
+// True if the instruction opened a loop over duplicates.
+template <class Batch>
+MILLRACE_SHARED bool execute(const Batch& batch, Instruction instruction) {
+  const Operand* operands = instruction.operands;
+  switch (instruction.op) {
+    case Op::load:
+      batch.loader.load(batch.work, batch.rows, instruction.index, batch.out(instruction.result),
+                        batch.cells(instruction.cell));
+      break;
+    case Op::filter: filter(batch, instruction); break;
+    case Op::probe:
+      probe(batch, instruction.immediate);
+      return loops(batch.program.joins[instruction.immediate], batch.work.joins[instruction.immediate]);
+    case Op::fetch: fetch(batch, instruction); break;
+    case Op::match: match(batch, instruction); break;
+    case Op::emit: emit(batch, instruction); break;
+    case Op::store: store(batch, instruction); break;
+    case Op::aggregate: aggregate(batch, instruction); break;
+    default:
+      compute(batch.rows.view(), instruction.op, instruction.immediate, batch.in(operands[0]), batch.in(operands[1]),
+              batch.in(operands[2]), batch.out(instruction.result), batch.cells(instruction.cell));
+  }
+  return false;
+}
+
+template <class Batch>
+MILLRACE_SHARED void run_pass(const Batch& batch) {
+  const LoadedProgram& program = batch.program;
+  uint16_t loop_starts[kMaxJoins];
+  uint32_t depth = 0;
+  uint32_t turns = 0;
+  for (uint32_t next = 0;;) {
+    while (next < program.instruction_count && !batch.rows.empty()) {
+      if (!execute(batch, program.instructions[next++])) continue;
+      batch.rows.save(depth);
+      loop_starts[depth++] = next;
+    }
+    for (;; --depth) {
+      if (depth == 0 || (++turns % 256 == 0 && is_abandoned(batch.work))) return;
+      next = loop_starts[depth - 1];
+      batch.rows.restore(depth - 1);
+      advance(batch, program.instructions[next - 1].immediate);
+      if (!batch.rows.empty()) break;
+    }
+    batch.rows.save(depth - 1);
+  }
+}
+
+template <class Rows, class Loader>
+MILLRACE_SHARED void evaluate(const Evaluation& work, Word* registers, Loader loader, Rows& rows) {
+  if (work.only != nullptr) {
+    rows.keep_in_turn([&](uint32_t row) {
+      const uint32_t position = loader.position(row);
+      return (work.only[position / 32] >> position % 32 & 1) != 0;
+    });
+  }
+  Batch<Rows, Loader> batch{work, *work.program, registers, loader, rows, work.rehearse};
+  if (work.rehearse) {
+    rows.assign(batch.failed_rehearsal(), [](uint32_t) { return Word{0}; });
+    rows.save(kRehearsalLevel);
+  }
+  for (;; batch.rehearsing = false) {
+    run_pass(batch);
+    if (!batch.rehearsing) return;
+    rows.restore(kRehearsalLevel);
+    rows.keep([&](uint32_t row) { return batch.failed_rehearsal()[row] == 0; });
+  }
+}
+
+template <class Rows>
+MILLRACE_SHARED HeapLoader heap_loader(const Evaluation& work, Word* registers) {
+  Word* last_two = registers + size_t{work.register_count - 2} * Rows::kWidth;
+  return {last_two, last_two + Rows::kWidth};
+}
+
+}  // namespace millrace::kernels

@@ -1,0 +1,41 @@
+// The inner side of a join as the kernels see it. Rows are numbered from 1, so that 0 can mean none.
+#pragma once
+
+#include "kernels/keys.h"
+
+namespace millrace::kernels {
+
+struct JoinTableView {
+  const Word* rows;
+  uint32_t row_words;
+  // For each distinct key, its first row. A lone integer key of a narrow range indexes the slots itself.
+  const uint32_t* slots;
+  uint64_t slot_count;
+  bool direct;
+  Word least_key;
+  const uint32_t* duplicates;  // for each row the next with the same key; null if all keys are distinct
+
+  MILLRACE_SHARED const Word* row(uint32_t number) const { return rows + size_t{number - 1} * row_words; }
+
+  MILLRACE_SHARED uint32_t find_directly(Word key) const {
+    const uint64_t index = static_cast<uint64_t>(key) - least_key;
+    return index < slot_count ? slots[index] : 0;
+  }
+
+  // The slot that holds the key, or the empty one where it belongs. key(i) gives the ith word, never a special one.
+  template <class Key>
+  MILLRACE_SHARED uint64_t slot_of(const Order* orders, uint32_t count, Key key) const {
+    uint64_t hash = 0;
+    for (uint32_t i = 0; i < count; ++i) hash = mix_key(hash, orders[i], key(i));
+    for (uint64_t slot = finish(hash);; ++slot) {
+      slot &= slot_count - 1;
+      if (slots[slot] == 0) return slot;
+      const Word* candidate = row(slots[slot]);
+      uint32_t same = 0;
+      while (same < count && compare(orders[same], key(same), candidate[same]) == 0) ++same;
+      if (same == count) return slot;
+    }
+  }
+};
+
+}  // namespace millrace::kernels

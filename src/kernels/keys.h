@@ -1,0 +1,56 @@
+// Ordering and hashing of values, for joins, groups, minima and maxima.
+#pragma once
+
+#include "kernels/op_float.h"
+#include "kernels/op_text.h"
+#include "kernels/op_time.h"
+#include "protocol/program.h"
+
+namespace millrace::kernels {
+
+MILLRACE_SHARED uint64_t mix(uint64_t hash, uint64_t value) {
+  hash = (hash ^ value) * 0x9E37'79B9'7F4A'7C15;
+  return hash ^ hash >> 32;
+}
+
+// The low bits of a mix depend little on the high bits of its last value.
+MILLRACE_SHARED uint32_t finish(uint64_t hash) { return (hash * 0xBF58'476D'1CE4'E5B9) >> 32; }
+
+MILLRACE_SHARED uint64_t mix_bytes(uint64_t hash, Bytes bytes) {
+  uint32_t i = 0;
+  for (; i + 8 <= bytes.size; i += 8) hash = mix(hash, eight_bytes(bytes.data + i));
+  uint64_t tail = bytes.size;
+  for (; i < bytes.size; ++i) tail = tail << 8 | bytes.data[i];
+  return mix(hash, tail);
+}
+
+MILLRACE_SHARED_CALL Word compare_unlike_words(Order order, Word a, Word b) {
+  switch (order) {
+    case Order::kFloat: return op::float_compare(a, b, {});
+    case Order::kPadded: return op::bytes_compare(op::trim_padding(a, {}), op::trim_padding(b, {}), {});
+    case Order::kWide: return op::wide_compare(a, b, {});
+    case Order::kInterval: return op::interval_compare(a, b, {});
+    default: return op::bytes_compare(a, b, {});
+  }
+}
+
+MILLRACE_SHARED Word compare(Order order, Word a, Word b) {
+  return order == Order::kWord ? three_way(a, b) : compare_unlike_words(order, a, b);
+}
+
+MILLRACE_SHARED_CALL uint64_t mix_unlike_word(uint64_t hash, Order order, Word value) {
+  switch (order) {
+    case Order::kFloat: return mix(hash, float_of(value) == 0 || float_of(value) != float_of(value) ? 0 : value);
+    case Order::kPadded: return mix_bytes(hash, bytes_of(op::trim_padding(value, {})));
+    case Order::kWide: return mix(hash, static_cast<uint64_t>(without_trailing_zeros(wide_at(value)).mantissa));
+    case Order::kInterval: return mix(hash, static_cast<uint64_t>(span_of(interval_at(value))));
+    default: return mix_bytes(hash, bytes_of(value));
+  }
+}
+
+// Values that compare as equal mix alike.
+MILLRACE_SHARED uint64_t mix_key(uint64_t hash, Order order, Word value) {
+  return order == Order::kWord ? mix(hash, value) : mix_unlike_word(hash, order, value);
+}
+
+}  // namespace millrace::kernels

@@ -1,0 +1,162 @@
+// Operators on strings of bytes. Where characters matter the immediate says whether they are UTF-8 or single bytes.
+#pragma once
+
+#include "kernels/op_integer.h"
+
+namespace millrace::kernels {
+
+MILLRACE_SHARED uint64_t eight_bytes(const uint8_t* data) {
+  uint64_t value;
+  __builtin_memcpy(&value, data, sizeof value);
+  return value;
+}
+
+MILLRACE_SHARED int compare_prefixes(const uint8_t* a, const uint8_t* b, uint32_t size) {
+  uint32_t i = 0;
+#ifndef __CUDA_ARCH__
+  while (i + 8 <= size && eight_bytes(a + i) == eight_bytes(b + i)) i += 8;
+#endif
+  for (; i < size; ++i) {
+    if (a[i] != b[i]) return a[i] < b[i] ? -1 : 1;
+  }
+  return 0;
+}
+
+MILLRACE_SHARED bool same_bytes(Word a, Word b) {
+  return size_of(a) == size_of(b) && compare_prefixes(bytes_of(a).data, bytes_of(b).data, size_of(a)) == 0;
+}
+
+MILLRACE_SHARED void copy_bytes(uint8_t* to, Bytes from) {
+#ifdef __CUDA_ARCH__
+  for (uint32_t i = 0; i < from.size; ++i) to[i] = from.data[i];
+#else
+  __builtin_memcpy(to, from.data, from.size);
+#endif
+}
+
+MILLRACE_SHARED uint32_t next_character(Bytes text, uint32_t at, bool utf8) {
+  ++at;
+  while (utf8 && at < text.size && (text.data[at] & 0xC0) == 0x80) ++at;
+  return at;
+}
+
+// The offset `count` characters after `at`, or the end.
+MILLRACE_SHARED uint32_t skip_characters(Bytes text, uint32_t at, Word count, bool utf8) {
+  if (count <= 0) return at;
+  if (!utf8) return count < text.size - at ? at + static_cast<uint32_t>(count) : text.size;
+  for (; count > 0 && at < text.size; --count) at = next_character(text, at, true);
+  return at;
+}
+
+MILLRACE_SHARED Word slice(Bytes text, uint32_t begin, uint32_t end) {
+  return bytes_word(text.data + begin, end - begin);
+}
+
+namespace op {
+
+MILLRACE_SHARED_CALL Word bytes_compare(Word a, Word b, Extra) {
+  const uint32_t shorter = size_of(a) < size_of(b) ? size_of(a) : size_of(b);
+  const int side = compare_prefixes(bytes_of(a).data, bytes_of(b).data, shorter);
+  return side != 0 ? side : three_way(size_of(a), size_of(b));
+}
+
+MILLRACE_SHARED Word bytes_differ(Word a, Word b, Extra) { return !same_bytes(a, b); }
+
+MILLRACE_SHARED Word trim_padding(Word a, Extra) {
+  Bytes text = bytes_of(a);
+  while (text.size > 0 && text.data[text.size - 1] == ' ') --text.size;
+  return bytes_word(text.data, text.size);
+}
+
+MILLRACE_SHARED_CALL Word text_length(Word a, Extra utf8) {
+  const Bytes text = bytes_of(a);
+  if (utf8.immediate == 0) return text.size;
+  Word count = 0;
+  for (uint32_t i = 0; i < text.size; ++i) count += (text.data[i] & 0xC0) != 0x80;
+  return count;
+}
+
+MILLRACE_SHARED_CALL Word text_from(Word a, Word start, Extra utf8) {
+  const Bytes text = bytes_of(a);
+  return slice(text, skip_characters(text, 0, Word{static_cast<int32_t>(start)} - 1, utf8.immediate), text.size);
+}
+
+MILLRACE_SHARED_CALL Word text_from_for(Word a, Word start, Word count, Extra utf8) {
+  if (count < 0) return kUnfit;
+  const Bytes text = bytes_of(a);
+  const Word before = Word{static_cast<int32_t>(start)} - 1;
+  const uint32_t begin = skip_characters(text, 0, before, utf8.immediate);
+  return slice(text, begin, skip_characters(text, begin, before < 0 ? count + before : count, utf8.immediate));
+}
+
+MILLRACE_SHARED_CALL Word text_left(Word a, Word count, Extra utf8) {
+  const Word kept = count < 0 ? text_length(a, utf8) + count : count;
+  return slice(bytes_of(a), 0, skip_characters(bytes_of(a), 0, kept, utf8.immediate));
+}
+
+MILLRACE_SHARED_CALL Word text_right(Word a, Word count, Extra utf8) {
+  if (count <= INT32_MIN) return kUnfit;  // PostgreSQL's negation wraps there
+  const Word dropped = count < 0 ? -count : text_length(a, utf8) - count;
+  return slice(bytes_of(a), skip_characters(bytes_of(a), 0, dropped, utf8.immediate), size_of(a));
+}
+
+MILLRACE_SHARED Word starts_with(Word a, Word prefix, Extra) {
+  return size_of(a) >= size_of(prefix) &&
+         compare_prefixes(bytes_of(a).data, bytes_of(prefix).data, size_of(prefix)) == 0;
+}
+
+// On a mismatch only the last % needs to take one more character, so there is no recursion.
+MILLRACE_SHARED_CALL Word like(Word a, Word b, Extra utf8) {
+  const Bytes text = bytes_of(a);
+  const Bytes pattern = bytes_of(b);
+  uint32_t escapes = 0;
+  while (escapes < pattern.size && pattern.data[pattern.size - 1 - escapes] == '\\') ++escapes;
+  if (escapes % 2 != 0) return kUnfit;  // whether that is an error depends on how far PostgreSQL's matcher gets
+
+  uint32_t t = 0;
+  uint32_t p = 0;
+  uint32_t retry_t = 0;
+  uint32_t retry_p = 0;
+  while (t < text.size) {
+    if (p < pattern.size) {
+      const uint8_t wanted = pattern.data[p];
+      if (wanted == '%') {
+        retry_p = ++p;
+        if (p == pattern.size) return 1;
+        retry_t = t;
+        continue;
+      }
+      if (wanted == '_') {
+        t = next_character(text, t, utf8.immediate);
+        ++p;
+        continue;
+      }
+      p += wanted == '\\';
+      if (text.data[t] == pattern.data[p]) {
+        ++t;
+        ++p;
+        continue;
+      }
+    }
+    if (retry_p == 0) return 0;
+    p = retry_p;
+    t = next_character(text, retry_t, utf8.immediate);
+    // A character's first byte never continues another, so a search for it stops only between characters.
+    if (const uint8_t first = pattern.data[p]; first != '_' && first != '\\') {
+      while (t < text.size && text.data[t] != first) ++t;
+    }
+    retry_t = t;
+  }
+  while (p < pattern.size && pattern.data[p] == '%') ++p;
+  return p == pattern.size;
+}
+
+MILLRACE_SHARED_CALL Word among_texts(Word value, Word list, Extra) {
+  return among(value, list, [=](Word element) {
+    if (size_of(value) != size_of(element)) return three_way(size_of(value), size_of(element));
+    return compare_prefixes(bytes_of(value).data, bytes_of(list).data + offset_of(element), size_of(value));
+  });
+}
+
+}  // namespace op
+}  // namespace millrace::kernels

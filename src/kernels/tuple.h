@@ -1,0 +1,119 @@
+// From a heap tuple to the Word of one column. Of the header it reads only what cannot change in place: the number
+// of attributes, the flag for NULLs, and the offset of the data.
+#pragma once
+
+#include "kernels/page.h"
+#include "protocol/program.h"
+#include "protocol/stored_numeric.h"
+
+namespace millrace::kernels {
+
+// An attribute's index and the offset at or after which it starts: where the last walk through a tuple stopped.
+using Cursor = uint32_t;
+
+// A stretch of the way to an attribute in a tuple without NULLs.
+struct Stride {
+  uint16_t attributes;  // how many the stretch passes; 0 where a varlena comes next
+  uint16_t bytes;
+};
+
+// A program as the kernels run it: at the device's addresses, with what the engine derives from it.
+struct LoadedProgram : Program {
+  Stride strides[kMaxAttributes];
+};
+
+// A varlena's whole size, or 0 if its header is malformed or cut off.
+MILLRACE_SHARED uint32_t varlena_size(const uint8_t* data, uint32_t room) {
+  constexpr uint8_t kOnDiskTag = 18;
+  if (data[0] == 1) return room >= 2 && data[1] == kOnDiskTag ? 18 : 0;
+  if ((data[0] & 1) != 0) return data[0] >> 1;
+  if (room < 4 || reinterpret_cast<uintptr_t>(data) % 4 != 0) return 0;
+  const uint32_t size = *reinterpret_cast<const uint32_t*>(data) >> 2;
+  return size < 4 ? 0 : size;
+}
+
+// The stored bytes of attribute `wanted`; kNull; kUnfit for a malformed tuple; or 0 if the tuple is too short.
+MILLRACE_SHARED Word find_attribute(const LoadedProgram& program, Bytes tuple, uint32_t wanted, Cursor& cursor) {
+  const uint32_t stored = *reinterpret_cast<const uint16_t*>(tuple.data + 18) & 0x7FF;
+  const bool has_nulls = (tuple.data[20] & 1) != 0;
+  const uint32_t start = tuple.data[22];
+  if (start > tuple.size || start % 8 != 0 || start < kTupleHeaderBytes + (has_nulls ? (stored + 7) / 8 : 0)) {
+    return kUnfit;
+  }
+  if (wanted >= stored) return 0;
+  const auto is_null = [&](uint32_t i) {
+    return has_nulls && (tuple.data[kTupleHeaderBytes + i / 8] >> i % 8 & 1) == 0;
+  };
+  if (is_null(wanted)) return kNull;
+
+  const bool resume = cursor != 0 && cursor >> 16 <= wanted;
+  uint32_t index = resume ? cursor >> 16 : 0;
+  uint32_t at = resume ? cursor & 0xFFFF : start;
+  for (;;) {
+    if (is_null(index)) {
+      ++index;
+      continue;
+    }
+    const Attribute attribute = program.attributes[index];
+    const uint32_t aligned = (at + attribute.alignment - 1) & ~(attribute.alignment - 1U);
+    uint32_t size = attribute.length;
+    if (attribute.length >= 0) {
+      at = aligned;
+      if (index != wanted && !has_nulls) {
+        const Stride here = program.strides[index];
+        const Stride there = program.strides[wanted];
+        const bool same_stretch = index + here.attributes > wanted;
+        at += same_stretch ? here.bytes - there.bytes : here.bytes;
+        index = same_stretch ? wanted : index + here.attributes;
+        continue;
+      }
+    } else {
+      // Padding is zero, and a one-byte header, which needs no padding, is not.
+      if (at < tuple.size && tuple.data[at] == 0) at = aligned;
+      size = at < tuple.size ? varlena_size(tuple.data + at, tuple.size - at) : 0;
+      if (size == 0) return kUnfit;
+    }
+    if (at + size > tuple.size) return kUnfit;
+    if (index == wanted) {
+      cursor = wanted << 16 | at;
+      return bytes_word(tuple.data + at, size);
+    }
+    at += size;
+    ++index;
+  }
+}
+
+// A varlena without its header; kUnfit if it is compressed or out of line.
+MILLRACE_SHARED Word payload_of(Bytes stored) {
+  if (stored.data[0] == 1 || (stored.data[0] & 3) == 2) return kUnfit;
+  const uint32_t header = (stored.data[0] & 1) != 0 ? 1 : 4;
+  return bytes_word(stored.data + header, stored.size - header);
+}
+
+MILLRACE_SHARED Word load_attribute(const LoadedProgram& program, Column column, Word tuple, Cursor& cursor,
+                                    Cell* cell) {
+  if (tuple == kUnfit) return kUnfit;
+  const Word found = find_attribute(program, bytes_of(tuple), column.attribute, cursor);
+  if (found == 0) return program.constants[column.missing - kFirstConstant];
+  if (is_special(found)) return found;
+  const Bytes stored = bytes_of(found);
+  switch (column.form) {
+    case Form::kInteger:
+      if (stored.size == 4) return *reinterpret_cast<const int32_t*>(stored.data);
+      if (stored.size == 8) return fit(*reinterpret_cast<const Word*>(stored.data));
+      if (stored.size == 2) return *reinterpret_cast<const int16_t*>(stored.data);
+      return *reinterpret_cast<const int8_t*>(stored.data);
+    case Form::kFloat4: return float_word(*reinterpret_cast<const float*>(stored.data));
+    case Form::kPresence: return 1;
+    case Form::kCell:
+    case Form::kVerbatim: return stored.size <= kMaxBytes ? found : kUnfit;
+    default: break;
+  }
+  const Word payload = payload_of(stored);
+  if (payload == kUnfit) return kUnfit;
+  if (column.form == Form::kPayload) return stored.size <= kMaxBytes ? payload : kUnfit;
+  return column.form == Form::kDecimal ? decode_decimal(bytes_of(payload), column.scale)
+                                       : decode_wide(bytes_of(payload), cell);
+}
+
+}  // namespace millrace::kernels

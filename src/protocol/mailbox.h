@@ -1,0 +1,148 @@
+// The memory that one backend shares with the engine for one plan node. Its pages exist only once touched, and
+// nobody else waits for them, so results may lie here for as long as a client stalls.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "protocol/block_set.h"
+#include "protocol/messages.h"
+#include "protocol/program.h"
+#include "protocol/testing.h"
+
+namespace millrace {
+
+inline constexpr uint32_t kSlotCount = 48;
+inline constexpr uint32_t kResultBytes = 8 << 20;
+inline constexpr uint32_t kControlBytes = 2 << 20;
+inline constexpr uint32_t kMarkBits = kMaxChunkBlocks * 320;
+
+// A row's *position* is its block within the chunk times this, plus its line pointer counted from 0.
+MILLRACE_SHARED constexpr uint32_t positions_per_block(uint32_t block_size) {
+  constexpr uint32_t kSmallestRow = 28;
+  return round_up(block_size / kSmallestRow, 64);
+}
+
+constexpr uint32_t max_chunk_blocks(uint32_t block_size) {
+  return std::min(kMaxChunkBlocks, kMarkBits / positions_per_block(block_size));
+}
+
+struct TableId {
+  uint32_t tablespace;
+  uint32_t database;
+  uint32_t file;
+
+  auto operator<=>(const TableId&) const = default;
+};
+
+struct JobRequest {
+  uint64_t memory;  // for the join tables together, and again for the groups
+  uint64_t expected_groups;
+  uint32_t join_count;
+  JoinTableShape joins[kMaxJoins];
+};
+
+struct ScanRequest {
+  TableId table;
+  uint32_t relation;  // the table's OID, for the cache's view
+  char path[96];      // of the first segment; when that is gone or empty, the cache forgets the table
+  uint32_t block_count;
+  uint32_t segment_blocks;
+  uint32_t map_page_blocks;
+  TransportKind transport;
+  bool checksums;
+  bool bypass_page_cache;  // the server itself reads with O_DIRECT
+  bool use_cache;
+  bool eager_fill;  // fill even what keeps changing
+  bool ordered;
+  uint32_t join_table;  // where Sink::kJoinTable puts its rows
+  uint64_t join_job;
+  TestOrders test;
+};
+
+// Blocks for which the cache holds every column of the program.
+struct CachedRun {
+  uint32_t first;
+  uint32_t count;
+  uint64_t lsn;
+};
+
+struct CachedColumnInfo {
+  TableId table;
+  uint32_t relation;
+  uint32_t attribute;
+  uint64_t blocks;
+  uint64_t bytes;
+  uint64_t hits;
+};
+
+// For each transport, why it cannot serve a file; empty if it can.
+struct TransportReport {
+  char obstacles[kTransportKinds][240];
+  char remarks[kTransportKinds][240];
+  TransportKind for_cold_blocks;  // what `auto` picks for a table too large for the page cache
+};
+
+struct Control {
+  JobRequest job;
+  ScanRequest scan;
+  Program program;
+  alignas(64) uint8_t data[kControlBytes];
+};
+
+inline constexpr uint32_t kNoBuffer = ~uint32_t{0};
+
+// A chunk lies within one visibility map page, and its direct blocks within one segment.
+struct ChunkRequest {
+  uint32_t first;
+  uint32_t count;
+  uint64_t lsn;          // of the map page when the bracket opened
+  uint32_t host_buffer;  // holds the host blocks, in order and without gaps
+  bool may_fill;         // the chunk is a whole range of the cache
+  BlockSet direct;       // for kRead the blocks to read; for kRun those accepted
+  BlockSet host;
+  BlockSet cached;
+  BlockSet whole;  // the direct and host blocks that may fill the cache
+};
+
+struct ChunkResult {
+  TransportKind transport;
+  bool drain;  // partial groups wait for kDrain
+  uint32_t rows;
+  uint32_t fed;  // rows that went into a join table instead
+  uint32_t bytes;
+  uint32_t marked;   // if not 0, Slot::marks has a bit at the position of each row handed back
+  uint64_t scanned;  // the rows of the direct and the cached blocks
+  uint64_t reached_slots;
+  uint64_t read_ns;
+  uint64_t copy_ns;  // from the end of the read until the pages are on the device and checked
+  uint64_t kernel_ns;
+  BlockSet rejected;  // the direct blocks that did not arrive, or that failed the kernel's check
+};
+
+struct alignas(4096) Slot {
+  ChunkRequest request;
+  ChunkResult result;
+  std::atomic<bool> resume;  // ends a pause in mid-page
+  alignas(4096) uint64_t marks[kMarkBits / 64];
+  uint8_t rows[kResultBytes];  // rows from the start, their bytes from the end; a marked row is void
+};
+
+struct Mailbox {
+  Control control;
+  Slot slots[kSlotCount];
+};
+
+inline constexpr uint32_t kMaxHostBuffers = 256;
+
+// The head of the host DMA buffers, which all backends share. A backend takes a buffer by writing its connection's
+// number over a 0, and gives it to the engine with kRun. The engine frees it, at the latest on a disconnect.
+struct alignas(4096) HostBuffers {
+  uint32_t count;
+  uint32_t buffer_bytes;
+  std::atomic<uint64_t> owners[kMaxHostBuffers];
+
+  uint8_t* buffer(uint32_t index) { return reinterpret_cast<uint8_t*>(this + 1) + size_t{index} * buffer_bytes; }
+};
+
+}  // namespace millrace

@@ -1,0 +1,62 @@
+// What a backend and the engine say to each other. A message is one small datagram; what it refers to lies in the
+// connection's mailbox (mailbox.h).
+#pragma once
+
+#include <cstdint>
+
+namespace millrace {
+
+// Relative to the data directory. Base backups skip what is in pg_stat_tmp.
+inline constexpr char kSocketPath[] = "pg_stat_tmp/millrace.sock";
+
+enum class DeviceKind : uint8_t { kAuto, kCuda, kCpu };
+inline constexpr const char* kDeviceNames[] = {"auto", "cuda", "cpu"};
+
+enum class TransportKind : uint8_t { kAuto, kP2p, kCufile, kDirect, kBuffered };
+inline constexpr int kTransportKinds = 5;
+inline constexpr const char* kTransportNames[kTransportKinds] = {"auto", "p2p", "cufile", "direct", "buffered"};
+
+enum class Verb : uint8_t {
+  // One at a time, each answered before the backend goes on.
+  kHello,       // with the mailbox; `value` is the board's token; answered with the host buffers
+  kOpenJob,     // Control::job; answered with the job's number
+  kAttach,      // `value` is a job's number
+  kAppendRows,  // `value` rows in Control::data, for join table `index`
+  kSeal,        // join table `index` is complete
+  kBeginScan,   // Control::scan, program and data; answered with a count of CachedRuns in Control::data
+  kReload,      // the same program, with more of its slots set
+  kLeave,       // answered with 1 for the last to leave, who must drain the groups
+  kDrain,       // answered with a count of partial groups in Control::data; 0 when none waits
+  kEvict,       // forget the cached columns of Control::scan's table
+  kListCache,   // from entry `value` on; answered with a count of CachedColumnInfos in Control::data
+  kInspect,     // with a segment's descriptors; answered with a TransportReport in Control::data
+  // About the chunk in slot `index`; several may be under way.
+  kRead,  // with the segment's descriptors if they are not the last ones sent
+  kRun,
+};
+
+enum class Status : uint8_t {
+  kOk,
+  kRevoked,   // the chunk had no effect; route it again
+  kOverflow,  // the chunk had no effect; its rows do not fit its slot
+  kTooLarge,  // a join table outgrew its memory
+  kRefused,   // the request had no effect: the engine has no room for it, or no longer knows the job
+  kPaused,    // in mid-page, in a test build; the real answer follows
+  kFailed,    // Reply::text says why
+};
+
+struct Request {
+  Verb verb;
+  uint32_t index;
+  uint64_t value;
+};
+
+struct Reply {
+  Verb verb;
+  Status status;
+  uint32_t index;
+  uint64_t value;
+  char text[240];
+};
+
+}  // namespace millrace
