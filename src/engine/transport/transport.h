@@ -52,6 +52,7 @@ struct Read {
   // In a test build: reads stop at this offset of the file until the function returns.
   std::optional<uint64_t> pause_at = {};
   std::function<void()> pause = {};
+  mutable uint32_t peer_blocks = 0;  // set to how many blocks the drive itself wrote into the device
 };
 
 class Transport {
