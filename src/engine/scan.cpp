@@ -96,6 +96,7 @@ ReadChunk Scan::read(Worker& worker, const ChunkRequest& chunk, Segment& segment
   }
   result.transport = engine_.transports.choose(segment, request_, block_size, cached, lane);
   engine_.transports.get(result.transport).read(read, lane);
+  result.peer_blocks = read.peer_blocks;
   if (struck && test.suffers(Fault::kReadError)) missing.add_range(0, chunk.count);
   if (struck && test.suffers(Fault::kShortRead)) missing.add_range(test.block - chunk.first, chunk.count);
   result.read_ns = nanoseconds_since(start);

@@ -79,7 +79,7 @@ void Session::occupy(const Request& request) {
 void Session::post(Workers& workers, const Request& request, Work work) {
   auto run = [self = shared_from_this(), request, work = std::move(work)](Worker& worker) mutable {
     if (self->closed_) return;
-    Answer answer{Status::kFailed};
+    Answer answer;
     std::string text;
     try {
       try {
@@ -87,12 +87,14 @@ void Session::post(Workers& workers, const Request& request, Work work) {
       } catch (const DeviceError&) {
         throw;
       } catch (const std::exception& error) {
+        // Not set before the call: GCC 12.2 drops a store that the result of a throwing call would overwrite.
+        answer = {Status::kFailed};
         text = dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? "the engine is out of memory" : error.what();
         worker.lane->abort();
       }
     } catch (const DeviceError& error) {
       self->engine_.board.ready = false;
-      self->reply(request, answer, error.what());
+      self->reply(request, {Status::kFailed}, error.what());
       std::fprintf(stderr, "millrace-engine: %s\n", error.what());
       std::_Exit(EXIT_FAILURE);
     }

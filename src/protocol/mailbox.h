@@ -114,6 +114,7 @@ struct ChunkResult {
   uint32_t marked;   // if not 0, Slot::marks has a bit at the position of each row handed back
   uint64_t scanned;  // the rows of the direct and the cached blocks
   uint64_t reached_slots;
+  uint32_t peer_blocks;  // of those read, how many a drive wrote straight to the device
   uint64_t read_ns;
   uint64_t copy_ns;  // from the end of the read until the pages are on the device and checked
   uint64_t kernel_ns;

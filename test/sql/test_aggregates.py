@@ -63,7 +63,12 @@ def test_equal_values_form_one_group_and_join(db, type_, values):
     db.execute("CREATE TABLE t AS SELECT key, n FROM k, generate_series(1, 300)")
     make_visible(db, "t", "k")
     compare_routes(db, "SELECT count(*), sum(n) FROM t GROUP BY key", AGGREGATE, "t")
-    for plan in compare_routes(db, "SELECT t.n, k.n, count(*) FROM t JOIN k USING (key) GROUP BY 1, 2", AGGREGATE, "t"):
+    join = "SELECT t.n, k.n, count(*) FROM t JOIN k USING (key) GROUP BY 1, 2"
+    if type_ == "numeric":
+        # An inner key that the device cannot hold leaves the whole join to PostgreSQL.
+        assert not db.compare(join).only(AGGREGATE).in_engine
+        db.execute("DELETE FROM k WHERE n > 7")
+    for plan in compare_routes(db, join, AGGREGATE, "t"):
         assert plan.joins_in_backend() == 0
 
 

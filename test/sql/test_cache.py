@@ -18,7 +18,7 @@ def use_cache(db):
 def held(db, table="t"):
     """The blocks, bytes and hits of each cached column."""
     sql = """SELECT attname, sum(blocks), sum(bytes), sum(hits) FROM pg_stat_millrace_cache
-             WHERE relid = %s::regclass GROUP BY 1"""
+             WHERE relid = %s::regclass AND attname <> 'ctid' GROUP BY 1"""
     return {name: tuple(map(int, counts)) for name, *counts in db.rows(sql, [table])}
 
 

@@ -262,7 +262,7 @@ def test_other_types_pass_through(db):
 def test_nondeterministic_collation_is_not_compared_by_bytes(db):
     db.execute("CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
     assert db.compare("SELECT id FROM pairs WHERE id > 0 AND text_a = 'A' COLLATE blind", SCAN).backend_quals == 1
-    db.compare("SELECT count(*) FROM pairs WHERE id > 0 GROUP BY text_a COLLATE blind", SCAN)
+    db.compare("SELECT count(*) FROM pairs WHERE id > 0 GROUP BY text_a COLLATE blind", AGGREGATE)
 
 
 def test_an_operator_is_known_by_its_function_and_not_its_name(db):

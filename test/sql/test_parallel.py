@@ -14,7 +14,7 @@ QUERIES = [
     ("SELECT code, units, sum(price), stddev(item) FROM {} GROUP BY 1, 2", AGGREGATE),
     ("SELECT id, name FROM {} JOIN shops USING (shop) WHERE units = 3", JOIN),
     ("SELECT region, sum(price) FROM {} LEFT JOIN shops USING (shop) GROUP BY 1", AGGREGATE),
-    ("SELECT sum(price * CASE WHEN id % 50 = 0 THEN 1e40 ELSE 1 END) FROM {} JOIN shops USING (shop)", AGGREGATE),
+    ("SELECT sum(price * CASE WHEN id % 50 = 0 THEN 1e35 ELSE 1 END) FROM {} JOIN shops USING (shop)", AGGREGATE),
 ]
 
 

@@ -44,6 +44,7 @@ def test_a_transport_serves_or_says_why_not(db, transport):
     if outcome.sqlstate:
         assert transport in outcome.message and outcome.sqlstate != "XX000"
     else:
+        make_cold(db, "t")
         [used] = db.compare(QUERY, SCAN).transports
         assert used.startswith(transport)
     db.set({"millrace.transport": "auto"})
