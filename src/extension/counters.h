@@ -14,6 +14,7 @@ struct Counters {
   uint64_t host_blocks;
   uint64_t bounced_blocks;
   uint64_t cached_blocks;
+  uint64_t peer_blocks;     // the blocks that a drive wrote straight to the device
   uint64_t kernel_bounces;  // the bounced blocks that did not arrive or that the kernel's own check rejected
   uint64_t rechecked_rows;
   uint64_t chunks[kTransportKinds];
