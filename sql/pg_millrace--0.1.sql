@@ -29,3 +29,8 @@ GRANT SELECT ON pg_stat_millrace_cache TO PUBLIC;
 
 CREATE FUNCTION millrace_prewarm(regclass) RETURNS bigint LANGUAGE c STRICT AS 'MODULE_PATHNAME';
 CREATE FUNCTION millrace_evict(regclass) RETURNS bigint LANGUAGE c STRICT AS 'MODULE_PATHNAME';
+
+CREATE FUNCTION millrace_explain(
+    query text, OUT step text, OUT relation text, OUT accelerated boolean, OUT reason text, OUT remedy text,
+    OUT millrace_cost double precision, OUT postgres_cost double precision)
+RETURNS SETOF record ROWS 10 LANGUAGE c STRICT AS 'MODULE_PATHNAME';

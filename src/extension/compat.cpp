@@ -143,6 +143,14 @@ bool walk(Node* node, bool (*walker)(Node*, void*), void* context) {
 #endif
 }
 
+bool walk(PlanState* node, bool (*walker)(PlanState*, void*), void* context) {
+#if PG_VERSION_NUM >= 160000
+  return planstate_tree_walker_impl(node, walker, context);
+#else
+  return planstate_tree_walker(node, reinterpret_cast<bool (*)()>(reinterpret_cast<void (*)()>(walker)), context);
+#endif
+}
+
 void read_blocks(Relation relation, BufferAccessStrategy strategy, BlockNumber first, const BlockSet& blocks,
                  uint32_t count, void (*visit)(Buffer, void*), void* context) {
 #if PG_VERSION_NUM >= 170000

@@ -41,6 +41,8 @@ extern "C" {
 #error "pg_millrace needs PostgreSQL 15 or later"
 #endif
 
+struct PlanState;
+
 namespace millrace::compat {
 
 TableId table_id(Relation relation);
@@ -58,6 +60,7 @@ List* group_clauses(PlannerInfo* root);
 int disabled_nodes(const Path* path);
 void set_disabled_nodes(Path* path, int count);
 bool walk(Node* node, bool (*walker)(Node*, void*), void* context);
+bool walk(PlanState* node, bool (*walker)(PlanState*, void*), void* context);
 
 // Calls visit(buffer, context) for each block first + i with i in the set, pinned and in order, reading ahead.
 void read_blocks(Relation relation, BufferAccessStrategy strategy, BlockNumber first, const BlockSet& blocks,

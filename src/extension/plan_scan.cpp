@@ -108,32 +108,53 @@ Path* make_leaf_path(RelOptInfo* rel, const CustomPathMethods& methods, Estimate
   return &path->path;
 }
 
-// Why no table of this query level may be ours, or null.
-const char* query_obstacle(const PlannerInfo* root) {
-  if (root->rowMarks != NIL) return "the query locks or rechecks its rows";
-  if (compat::snapshots_can_be_too_old()) return "old_snapshot_threshold is set";
-  if (!settings::force && !enable_seqscan) return "enable_seqscan is off";
-  if (!settings::force && !board().ready) return "the engine is not running";
-  if (!OidIsValid(get_extension_oid("pg_millrace", true))) return "the extension is not created in this database";
-  return nullptr;
+// Why no table of this query level may be ours.
+std::optional<Obstacle> query_obstacle(const PlannerInfo* root) {
+  if (root->rowMarks != NIL) {
+    return {{"the query locks or rechecks its rows",
+             "Leave FOR UPDATE or FOR SHARE out, or read the table in a materialized CTE."}};
+  }
+  if (compat::snapshots_can_be_too_old())
+    return {{"old_snapshot_threshold is set", "Set old_snapshot_threshold to -1 and restart the server."}};
+  if (!settings::force && !enable_seqscan) return {{"enable_seqscan is off", "Set enable_seqscan to on."}};
+  if (!settings::force && !board().ready) return {{"the engine is not running", "See millrace_check()."}};
+  if (!OidIsValid(get_extension_oid("pg_millrace", true)))
+    return {{"the extension is not created in this database", "Run CREATE EXTENSION pg_millrace."}};
+  return std::nullopt;
 }
 
-const char* table_obstacle(const PlannerInfo* root, const RelOptInfo* rel, const RangeTblEntry* entry,
-                           Relation relation, Node* expressions) {
-  if (entry->relkind != RELKIND_RELATION && entry->relkind != RELKIND_MATVIEW) return "it is not a plain table";
-  if (relation->rd_tableam != GetHeapamTableAmRoutine()) return "its access method is not heap";
-  if (IsCatalogRelation(relation)) return "it is a system catalog";
-  if (entry->tablesample != nullptr) return "it is sampled";
-  if (bms_is_member(static_cast<int>(rel->relid), root->all_result_relids)) return "the query changes it";
-  if (!bms_is_empty(rel->lateral_relids)) return "it has lateral references";
+std::optional<Obstacle> table_obstacle(const PlannerInfo* root, const RelOptInfo* rel, const RangeTblEntry* entry,
+                                       Relation relation, Node* expressions) {
+  constexpr char kCopy[] = "Copy the data into an ordinary table.";
+  if (entry->relkind == RELKIND_FOREIGN_TABLE)
+    return {{"it is a foreign table", "Install pg_millrace on the foreign server, and ask there."}};
+  if (entry->relkind != RELKIND_RELATION && entry->relkind != RELKIND_MATVIEW)
+    return {{"it is not a plain table", kCopy}};
+  if (relation->rd_tableam != GetHeapamTableAmRoutine()) return {{"its access method is not heap", kCopy}};
+  if (IsCatalogRelation(relation)) return {{"it is a system catalog", kCopy}};
+  if (entry->tablesample != nullptr) return {{"it is sampled", "Leave TABLESAMPLE out."}};
+  if (bms_is_member(static_cast<int>(rel->relid), root->all_result_relids))
+    return {{"the query changes it", "Find the rows' keys in a materialized CTE, and change the rows by key."}};
+  if (!bms_is_empty(rel->lateral_relids)) return {{"it has lateral references", "Write it as an ordinary join."}};
   Bitmapset* read = nullptr;
   pull_varattnos(expressions, rel->relid, &read);
   for (const int system : {MinTransactionIdAttributeNumber, MinCommandIdAttributeNumber,
                            MaxTransactionIdAttributeNumber, MaxCommandIdAttributeNumber}) {
     if (bms_is_member(system - FirstLowInvalidHeapAttributeNumber, read))
-      return "the query reads xmin, xmax, cmin or cmax";
+      return {{"the query reads xmin, xmax, cmin or cmax", "Leave these columns out."}};
   }
-  return nullptr;
+  if (bms_num_members(attributes_read(expressions, rel->relid, rel->max_attr)) > static_cast<int>(kMaxColumns))
+    return {{"the query reads more of its columns than one program can", "Select fewer columns."}};
+  return std::nullopt;
+}
+
+void note_backend_quals(List* clauses) {
+  for (RestrictInfo* clause : items<RestrictInfo>(inquiry == nullptr ? NIL : clauses)) {
+    Slots slots(nullptr);
+    Compiler compiler(slots, nullptr);
+    compiler.compile(clause->clause, nullptr);
+    note_backend_qual(compiler.culprit());
+  }
 }
 
 struct TableScan {
@@ -150,12 +171,12 @@ std::optional<TableScan> study_table(PlannerInfo* root, RelOptInfo* rel, const R
   Node* expressions = as<Node>(list_concat(extract_actual_clauses(clauses, false), rel->reltarget->exprs));
   const Bitmapset* attributes = attributes_read(expressions, rel->relid, rel->max_attr);
   Relation relation = table_open(entry->relid, NoLock);
-  const bool eligible = table_obstacle(root, rel, entry, relation, expressions) == nullptr &&
-                        bms_num_members(attributes) <= static_cast<int>(kMaxColumns);
+  const std::optional<Obstacle> obstacle = table_obstacle(root, rel, entry, relation, expressions);
+  if (obstacle) note_obstacle(*obstacle);
   TableScan scan{NIL, NIL, bms_num_members(attributes),
-                 eligible ? estimate_blocks(rel, relation, attributes) : Estimate{}, rel->rows};
+                 obstacle ? Estimate{} : estimate_blocks(rel, relation, attributes), rel->rows};
   table_close(relation, NoLock);
-  if (!eligible) return std::nullopt;
+  if (obstacle) return std::nullopt;
 
   List* numbers = choose_device_quals(clauses);
   for (int i = 0; i < list_length(clauses); ++i) {
@@ -178,6 +199,7 @@ int workers_for(RelOptInfo* rel, double pages) {
 void add_table_paths(PlannerInfo* root, RelOptInfo* rel, const RangeTblEntry* entry) {
   const std::optional<TableScan> scan = study_table(root, rel, entry);
   if (!scan) return;
+  note_backend_quals(scan->backend_quals);
   const int workers = workers_for(rel, rel->pages);
   const Estimate scanning = scan->estimate + Estimate{startup_cost()};
   Estimate rows =
@@ -193,8 +215,12 @@ void add_table_paths(PlannerInfo* root, RelOptInfo* rel, const RangeTblEntry* en
       candidates.partial = {make_leaf_path(rel, kSourcePath, scanning, workers), scanning, quals, nullptr};
     candidates.feed = make_leaf_path(rel, kScanPath, scanning, 0);
   }
-  // With nothing to filter, rows are no faster for a trip through the device.
-  if ((scan->device_quals == NIL && !settings::force) || may_be_scrolled(root)) return;
+  if (scan->device_quals == NIL && !settings::force) {
+    return note_obstacle(
+        {"it has no condition that runs on the device, and rows are no faster for a trip through it",
+         "Filter, join or aggregate it with what runs on the device; the rows below say what does not."});
+  }
+  if (may_be_scrolled(root)) return;
   offer_paths(rel, make_leaf_path(rel, kScanPath, rows, 0),
               workers > 0 ? make_leaf_path(rel, kScanPath, rows, workers) : nullptr);
 }
@@ -240,14 +266,17 @@ void add_append_candidates(PlannerInfo* root, RelOptInfo* rel) {
 }  // namespace
 
 void add_scan_paths(PlannerInfo* root, RelOptInfo* rel, RangeTblEntry* entry) {
-  if (entry->rtekind != RTE_RELATION || IS_DUMMY_REL(rel)) return;
+  if (IS_DUMMY_REL(rel)) return;
   // Small tables and index lookups end here, at the cost of one comparison.
   const auto is_quick = [](const Path* path) {
     return path->param_info == nullptr && path->total_cost < startup_cost();
   };
-  if (!settings::force && std::ranges::any_of(items<Path>(rel->pathlist), is_quick)) return;
-  if (query_obstacle(root) != nullptr) return;
-  if (!entry->inh) {
+  const bool quick = !settings::force && std::ranges::any_of(items<Path>(rel->pathlist), is_quick);
+  if (quick && inquiry == nullptr) return;
+  if (const std::optional<Obstacle> obstacle = query_obstacle(root)) return note_obstacle(*obstacle);
+  if (quick) {
+    if (!entry->inh && study_table(root, rel, entry)) note_costs(rel, startup_cost(), 0);
+  } else if (!entry->inh) {
     add_table_paths(root, rel, entry);
   } else if (rel->reloptkind == RELOPT_BASEREL) {
     add_append_candidates(root, rel);

@@ -7,6 +7,7 @@ extern "C" {
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
 #include "optimizer/planner.h"
+#include "tcop/tcopprot.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 }
@@ -53,29 +54,49 @@ void compile_joins(Compiler& compiler, const PlannedJoin* join) {
 
 PlannedStmt* plan_query(Query* query, const char* text, int options, ParamListInfo parameters) {
   const int enclosing = std::exchange(cursor_options, options);
+  // A function that the planner folds may plan queries of its own.
+  Inquiry* const enclosing_inquiry = inquiry;
+  if (inquiry != nullptr && inquiry->query != query) inquiry = nullptr;
   PlannedStmt* volatile plan = nullptr;
   PG_TRY();
   { plan = (next_planner != nullptr ? next_planner : standard_planner)(query, text, options, parameters); }
   PG_FINALLY();
-  { cursor_options = enclosing; }
+  {
+    cursor_options = enclosing;
+    inquiry = enclosing_inquiry;
+  }
   PG_END_TRY();
   return plan;
 }
 
+// A note about a step whose input is not the engine's would only repeat what the input's own says.
+bool is_worth_a_note(const RelOptInfo* input) {
+  const Candidates* candidates = inquiry == nullptr ? nullptr : find_candidates(input);
+  return candidates != nullptr && candidates->serial.fallback != nullptr;
+}
+
 void on_relation(PlannerInfo* root, RelOptInfo* rel, Index index, RangeTblEntry* entry) {
   if (next_rel_hook != nullptr) next_rel_hook(root, rel, index, entry);
-  if (settings::enabled) add_scan_paths(root, rel, entry);
+  if (entry->rtekind != RTE_RELATION) return;
+  open_note(Step::kScan, root, rel);
+  if (!settings::enabled) return note_obstacle({"millrace.enabled is off", "Set millrace.enabled to on."});
+  add_scan_paths(root, rel, entry);
 }
 
 void on_join(PlannerInfo* root, RelOptInfo* rel, RelOptInfo* outer, RelOptInfo* inner, JoinType type,
              JoinPathExtraData* extra) {
   if (next_join_hook != nullptr) next_join_hook(root, rel, outer, inner, type, extra);
+  open_note(Step::kJoin, root, rel);
   add_join_paths(root, rel, outer, inner, type, extra);
+  if (is_worth_a_note(outer)) conclude_join(rel, type, extra);
 }
 
 void on_upper(PlannerInfo* root, UpperRelationKind stage, RelOptInfo* input, RelOptInfo* rel, void* extra) {
   if (next_upper_hook != nullptr) next_upper_hook(root, stage, input, rel, extra);
-  if (stage == UPPERREL_GROUP_AGG) add_aggregate_paths(root, input, rel, static_cast<GroupPathExtraData*>(extra));
+  if (stage != UPPERREL_GROUP_AGG) return;
+  open_note(Step::kAggregate, root, input);
+  add_aggregate_paths(root, input, rel, static_cast<GroupPathExtraData*>(extra));
+  if (is_worth_a_note(input)) conclude_aggregate(rel, static_cast<GroupPathExtraData*>(extra));
 }
 
 }  // namespace
@@ -115,7 +136,10 @@ bool compiles(const Candidate& candidate, List* outputs, bool groups) {
       for (Expr* output : items<Expr>(outputs))
         compiler.builder().store(compiler.compile(output, nullptr, Use::kPassOn));
     }
-    return compiler.finish() != nullptr;
+    if (compiler.finish() != nullptr) return true;
+    // A scan tries its quals in many combinations, and notes those that are left at the end.
+    if (groups || candidate.last_join != nullptr) note_culprit(compiler.culprit());
+    return false;
   });
   MemoryContextDelete(memory);
   return fits;
@@ -147,6 +171,7 @@ Path* make_pipeline_path(RelOptInfo* rel, Path* fallback, double rows, Estimate 
 }
 
 void offer_paths(RelOptInfo* rel, Path* serial, Path* partial) {
+  note_costs(rel, serial->total_cost, partial == nullptr ? 0 : partial->total_cost);
   if (settings::force) rel->pathlist = rel->partial_pathlist = NIL;
   add_path(rel, serial);
   if (partial != nullptr) add_partial_path(rel, partial);
@@ -155,10 +180,22 @@ void offer_paths(RelOptInfo* rel, Path* serial, Path* partial) {
 // PostgreSQL lets a cursor without NO SCROLL go backwards if its plan happens to allow that, and with SCROLL it would
 // put a Materialize over our scan, which WHERE CURRENT OF cannot see through.
 bool may_be_scrolled(const PlannerInfo* root) {
+  if (settings::forward_cursors && (cursor_options & CURSOR_OPT_SCROLL) == 0) return false;
   const Query* query = root->parse;
   return (cursor_options & (CURSOR_OPT_FAST_PLAN | CURSOR_OPT_SCROLL)) != 0 &&
          (cursor_options & CURSOR_OPT_NO_SCROLL) == 0 && !query->hasAggs && query->groupClause == NIL &&
          query->sortClause == NIL && bms_membership(root->all_baserels) != BMS_MULTIPLE;
+}
+
+PlannedStmt* plan_with_notes(Inquiry& wanted, const char* text) {
+  Inquiry* const enclosing = std::exchange(inquiry, &wanted);
+  PlannedStmt* volatile plan = nullptr;
+  PG_TRY();
+  { plan = pg_plan_query(wanted.query, text, CURSOR_OPT_PARALLEL_OK, nullptr); }
+  PG_FINALLY();
+  { inquiry = enclosing; }
+  PG_END_TRY();
+  return plan;
 }
 
 void install_planner_hooks() {

@@ -4,6 +4,7 @@
 
 #include "extension/compiler.h"
 #include "extension/costs.h"
+#include "extension/inquiry.h"
 #include "extension/nodes.h"
 
 namespace millrace {
@@ -50,6 +51,9 @@ void add_scan_paths(PlannerInfo* root, RelOptInfo* rel, RangeTblEntry* entry);
 void add_join_paths(PlannerInfo* root, RelOptInfo* rel, RelOptInfo* outer, RelOptInfo* inner, JoinType type,
                     JoinPathExtraData* extra);
 void add_aggregate_paths(PlannerInfo* root, RelOptInfo* input, RelOptInfo* rel, GroupPathExtraData* extra);
+
+// Plans the inquiry's query as a client's would be, and fills its notes.
+PlannedStmt* plan_with_notes(Inquiry& wanted, const char* text);
 
 void install_planner_hooks();
 

@@ -12,6 +12,7 @@ namespace millrace::settings {
 bool enabled = true;
 bool force = false;
 bool use_cache = true;
+bool forward_cursors = false;
 int transport = 0;
 int chunk_size = (8 << 20) / BLCKSZ;
 int work_mem = 1 << 20;
@@ -75,6 +76,9 @@ void define_for_connections() {
                            replan_on_change<&force>, nullptr);
   DefineCustomBoolVariable("millrace.use_cache", "Lets this connection's scans read and fill the column cache.",
                            nullptr, &use_cache, true, PGC_USERSET, GUC_EXPLAIN, nullptr, nullptr, nullptr);
+  DefineCustomBoolVariable("millrace.forward_cursors", "Assumes that cursors declared without SCROLL only go forwards.",
+                           "Their plain scans may then run in the engine. This suits the connections of postgres_fdw.",
+                           &forward_cursors, false, PGC_USERSET, GUC_EXPLAIN, nullptr, nullptr, nullptr);
   DefineCustomEnumVariable("millrace.transport", "Selects how blocks on the direct route are read.",
                            "A named transport that cannot serve is an error.", &transport, 0, kTransports.data(),
                            PGC_USERSET, GUC_EXPLAIN, nullptr, nullptr, nullptr);

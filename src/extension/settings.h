@@ -9,6 +9,7 @@ namespace millrace::settings {
 extern bool enabled;
 extern bool force;
 extern bool use_cache;
+extern bool forward_cursors;
 extern int transport;
 extern int chunk_size;  // blocks
 extern int work_mem;    // kB
