@@ -103,7 +103,7 @@ void explain_counters(PlanState* node, Counters own, ExplainState* state) {
   for (size_t i = 0; i < std::size(own.device_scans); ++i) device = own.device_scans[i] > 0 ? kDeviceNames[i] : device;
   List* transports = NIL;
   for (int i = 0; i < kTransportKinds; ++i) {
-    if (own.chunks[i] > 0) transports = lappend(transports, const_cast<char*>(kTransportNames[i]));
+    if (own.transport_blocks[i] > 0) transports = lappend(transports, const_cast<char*>(kTransportNames[i]));
   }
   ExplainPropertyText("Device", device, state);
   if (transports == NIL && state->format == EXPLAIN_FORMAT_TEXT) transports = lappend(NIL, const_cast<char*>("none"));

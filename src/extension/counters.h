@@ -17,8 +17,8 @@ struct Counters {
   uint64_t peer_blocks;     // the blocks that a drive wrote straight to the device
   uint64_t kernel_bounces;  // the bounced blocks that did not arrive or that the kernel's own check rejected
   uint64_t rechecked_rows;
-  uint64_t chunks[kTransportKinds];
-  uint64_t device_scans[3];  // by DeviceKind
+  uint64_t transport_blocks[kTransportKinds];  // the direct and the bounced blocks
+  uint64_t device_scans[3];                    // by DeviceKind
   uint64_t routing_ns;
   uint64_t reading_ns;
   uint64_t copying_ns;

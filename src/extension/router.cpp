@@ -173,7 +173,8 @@ void Router::close_bracket(Chunk& chunk) {
   counters.direct_blocks = request.direct.count(0, chunk.count);
   counters.bounced_blocks = read - counters.direct_blocks;
   counters.kernel_bounces = result.rejected.count(0, chunk.count);
-  counters.chunks[static_cast<int>(result.transport) % kTransportKinds] = 1;
+  counters.transport_blocks[static_cast<int>(result.transport) % kTransportKinds] = read;
+  counters.peer_blocks = std::min<uint64_t>(result.peer_blocks, counters.direct_blocks);
   counters.reading_ns = result.read_ns;
   counters.copying_ns = result.copy_ns;
   // One change of the map fails all the brackets that were open, which tells no more than the first of them.
