@@ -40,7 +40,8 @@ def pytest_configure() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
-def _start(stack: ExitStack, config: pytest.Config, settings: Settings | None, **options: Any) -> Cluster:
+def start_cluster(stack: ExitStack, config: pytest.Config, settings: Settings | None, **options: Any) -> Cluster:
+    """Starts a server for tests, which `stack` destroys."""
     defaults = {**SERVER_SETTINGS, "millrace.device": config.getoption("device")}
     started = stack.enter_context(Cluster({**defaults, **(settings or {})}, **options))
     with Session(started) as session:
@@ -52,14 +53,14 @@ def _start(stack: ExitStack, config: pytest.Config, settings: Settings | None, *
 def cluster(pytestconfig: pytest.Config) -> Iterator[Cluster]:
     """The server that a suite shares. A test that restarts or harms a server takes `new_cluster` instead."""
     with ExitStack() as stack:
-        yield _start(stack, pytestconfig, None)
+        yield start_cluster(stack, pytestconfig, None)
 
 
 @pytest.fixture
 def new_cluster(pytestconfig: pytest.Config) -> Iterator[Callable[..., Cluster]]:
     """new_cluster(settings, checksums=, encoding=) starts a server that lasts for one test."""
     with ExitStack() as stack:
-        yield lambda settings=None, **options: _start(stack, pytestconfig, settings, **options)
+        yield lambda settings=None, **options: start_cluster(stack, pytestconfig, settings, **options)
 
 
 @pytest.fixture

@@ -32,6 +32,7 @@ class Plan:
         self.bounced = self._sum("Bounced Blocks")
         self.cached = self._sum("Cached Blocks")
         self.blocks = self.direct + self.host + self.bounced + self.cached
+        self.kernel_bounces = self._sum("Bounced by Kernel")  # only VERBOSE has it
         self.rechecked = self._sum("Rechecked Rows")
         self.backend_quals = self._sum("Backend Quals")
         self.workers = sum(node.get("Workers Launched", 0) for node in self.nodes)
@@ -63,7 +64,7 @@ class Plan:
     def __repr__(self) -> str:
         def lines(node: Node, depth: int) -> Iterator[str]:
             keys = ("Custom Plan Provider", "Relation Name", "Filter", "Actual Rows", "Actual Loops")
-            counters = ("Device", "Transport", "Rechecked Rows", "Backend Quals")
+            counters = ("Device", "Transport", "Bounced by Kernel", "Rechecked Rows", "Backend Quals")
             routes = tuple(f"{route} Blocks" for route in ("Direct", "Host", "Bounced", "Cached"))
             shown = {key: node[key] for key in keys + counters + routes if key in node}
             yield f"{'  ' * depth}{node['Node Type']} {json.dumps(shown)}"

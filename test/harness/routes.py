@@ -45,8 +45,11 @@ def make_warm(db: Session, *tables: str) -> None:
     db.execute(f"SELECT harness.pg_prewarm(leaf) FROM ({_LEAVES}) AS t", [list(tables)])
 
 
-def make_cold(db: Session, *tables: str) -> None:
-    """Pushes the tables out of shared_buffers, so that their all-visible blocks take the direct route."""
+def make_cold(db: Session, *tables: str, evictor: Session | None = None) -> None:
+    """Pushes the tables out of shared_buffers, so that their all-visible blocks take the direct route.
+
+    If `db` is in a database without the ballast, `evictor` is a session in one that has it.
+    """
     buffers = f"""
         FROM harness.pg_buffercache
         WHERE relforknumber = 0 AND reldatabase = (SELECT oid FROM pg_database WHERE datname = current_database())
@@ -58,7 +61,7 @@ def make_cold(db: Session, *tables: str) -> None:
             if db.connection.info.server_version >= 170000:
                 db.execute(f"SELECT harness.pg_buffercache_evict(bufferid) {buffers}", [list(tables)])
             else:
-                db.execute("SELECT harness.pg_prewarm('harness.ballast') FROM generate_series(1, 2)")
+                (evictor or db).execute("SELECT harness.pg_prewarm('harness.ballast') FROM generate_series(1, 2)")
     raise AssertionError(f"{tables} stay in shared_buffers: is a buffer pinned?")
 
 

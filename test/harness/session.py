@@ -24,6 +24,10 @@ PARALLEL = {
     "parallel_tuple_cost": 0,
     "min_parallel_table_scan_size": 0,
 }
+_PLANS_AS_NOTICES = {
+    f"auto_explain.log_{name}": value
+    for name, value in {"level": "notice", "format": "json", "analyze": "on", "verbose": "on", "timing": "off"}.items()
+} | {"auto_explain.log_min_duration": 0}
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,7 @@ class Session:
             prepare_threshold=None,
         )
         self.pid = self.connection.info.backend_pid
+        self._plans: list[Plan] | None = None
         self.set(settings or {})
 
     def __enter__(self) -> Self:
@@ -138,6 +143,29 @@ class Session:
     def explain(self, sql: str, analyze: bool = True) -> Plan:
         options = "ANALYZE, TIMING OFF, " if analyze else ""
         return Plan(json.loads(self.value(f"EXPLAIN ({options}FORMAT JSON) {sql}"))[0]["Plan"])
+
+    def watch_plans(self) -> list[Plan]:
+        """An empty list that gets each plan with nodes of ours as its execution ends. It needs a superuser."""
+        if self._plans is None:
+            plans = self._plans = []
+
+            def collect(notice: psycopg.errors.Diagnostic) -> None:
+                _, _, text = (notice.message_primary or "").partition("plan:\n")
+                if "Millrace" in text:
+                    plans.append(Plan(json.loads(text)["Plan"]))
+
+            self.connection.add_notice_handler(collect)
+            self.execute("LOAD 'auto_explain'")
+        # Each time, since a rollback undoes settings.
+        self.set(_PLANS_AS_NOTICES)
+        self._plans.clear()
+        return self._plans
+
+    def traced(self, sql: str) -> tuple[Outcome, Plan]:
+        """The outcome and the counters of one and the same execution. The plan is empty after an error."""
+        plans = self.watch_plans()
+        outcome = self.outcome(sql)
+        return outcome, plans[-1] if plans else Plan({"Node Type": "no plan of ours"})
 
     def expected(self, sql: str) -> Outcome:
         """What PostgreSQL alone answers."""
