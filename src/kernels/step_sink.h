@@ -25,7 +25,15 @@ MILLRACE_SHARED void store(const Batch& batch, Instruction instruction) {
   const Evaluation& work = batch.work;
   const Input values = batch.in(instruction.operands[0]);
   const Input place = batch.in(instruction.operands[1]);
-  batch.rows.keep([&](uint32_t row) { return !is_poison(values[row]) || batch.hand_back(row, values[row]); });
+  // The output is used again by every query, so each byte that will be delivered is written: a void row's and padding.
+  batch.rows.keep([&](uint32_t row) {
+    if (!is_poison(values[row])) [[likely]]
+      return true;
+    for (uint32_t i = instruction.index; !batch.rehearsing && place[row] != 0 && i < batch.program.output.count; ++i) {
+      reinterpret_cast<Word*>(offset_of(place[row]))[1 + i] = kNull;
+    }
+    return batch.hand_back(row, values[row]);
+  });
   if (batch.rehearsing) return;
 
   const bool is_bytes = batch.program.output.columns[instruction.index] != Shape::kWord;
@@ -40,7 +48,9 @@ MILLRACE_SHARED void store(const Batch& batch, Instruction instruction) {
     if (is_bytes && value != kNull) {
       from_end += round_up(size_of(value), 8);
       if (from_end > work.output_size) return;
-      copy_bytes(work.output + work.output_size - from_end, bytes_of(value));
+      uint8_t* to = work.output + work.output_size - from_end;
+      if (size_of(value) % 8 != 0) reinterpret_cast<Word*>(to)[size_of(value) / 8] = 0;
+      copy_bytes(to, bytes_of(value));
       value = offset_word(work.output_size - from_end, size_of(value));
     }
     if (place[row] != 0) reinterpret_cast<Word*>(offset_of(place[row]))[1 + instruction.index] = value;
