@@ -153,6 +153,8 @@ class Checker {
       case Op::filter:
         expect(is_comparison(static_cast<Op>(instruction.immediate)) && instruction.operands[1] >= kFirstConstant,
                "filter");
+        // Only the match moves a row on to its next candidate.
+        expect(matched_ == probed_, "filter inside a join");
         read(instruction.operands[0], Shape::kWord);
         read(instruction.operands[1], Shape::kWord);
         return;
