@@ -1,0 +1,136 @@
+#include "support/plan.h"
+
+#include <algorithm>
+
+namespace millrace::test {
+
+Plan::Plan(const Heap& heap) : program_(std::make_unique<Program>()) {
+  program_->attribute_count = heap.attributes.size();
+  std::ranges::copy(heap.attributes, program_->attributes);
+}
+
+Term Plan::constant(const Value& value, Shape shape) {
+  const bool is_word = value.kind == Value::Kind::kWord;
+  if (shape == Shape::kNone) shape = is_word ? Shape::kWord : Shape::kBytes;
+  const uint32_t index = program_->constant_count++;
+  program_->constants[index] = is_word ? value.word : offset_word(bytes.size(), value.bytes.size());
+  program_->constant_shapes[index] = shape;
+  bytes += value.bytes;
+  bytes.resize(round_up(bytes.size(), 8));
+  return {static_cast<Operand>(kFirstConstant + index), shape};
+}
+
+Term Plan::list(const Row& elements, Shape shape) {
+  const Term table = constant(image_of<Word>(std::ssize(elements)), shape);
+  std::string texts;
+  for (const Value& element : elements) {
+    const size_t offset = (elements.size() + 1) * sizeof(Word) + texts.size();
+    bytes += image_of(element.kind == Value::Kind::kWord ? element.word : offset_word(offset, element.bytes.size()));
+    texts += element.bytes;
+  }
+  bytes += texts;
+  bytes.resize(round_up(bytes.size(), 8));
+  return table;
+}
+
+Term Plan::add(Instruction instruction, Shape result) {
+  if (result != Shape::kNone) instruction.result = program_->register_count++;
+  if (result == Shape::kCell) instruction.cell = program_->cell_count++;
+  program_->instructions[program_->instruction_count++] = instruction;
+  return {instruction.result, result};
+}
+
+Term Plan::load(uint16_t attribute, Form form, uint8_t scale, const Value& missing) {
+  const auto index = static_cast<uint16_t>(program_->column_count++);
+  program_->columns[index] = {0, attribute, constant(missing, shape_of(form)).operand, form, scale};
+  return add({Op::load, 0, 0, 0, {}, index}, shape_of(form));
+}
+
+Term Plan::apply(Op op, const std::vector<Term>& operands, uint8_t immediate) {
+  Instruction instruction{op, 0, immediate, 0, {}, 0};
+  std::ranges::transform(operands, instruction.operands, &Term::operand);
+  const Shape result = signature_of(op).result;
+  return add(instruction, result == Shape::kAnything ? operands.back().shape : result);
+}
+
+void Plan::filter(Term value, Op comparison, Word bound) {
+  add({Op::filter, 0, static_cast<uint8_t>(comparison), 0, {value.operand, constant(bound).operand}, 0}, Shape::kNone);
+}
+
+void Plan::probe(JoinKind kind, const JoinTableShape& table, const std::vector<Term>& keys) {
+  const auto index = static_cast<uint8_t>(program_->join_count++);
+  Join& join = program_->joins[index];
+  join.kind = kind;
+  join.candidate = add({Op::probe, 0, index, 0, {}, 0}, Shape::kWord).operand;
+  join.progress = program_->register_count++;
+  join.key_count = keys.size();
+  std::ranges::copy(table.keys, join.orders);
+  std::ranges::transform(keys, join.keys, &Term::operand);
+  inner_ = table.row;
+}
+
+Term Plan::fetch(uint16_t column) {
+  return add({Op::fetch, 0, static_cast<uint8_t>(program_->join_count - 1), 0, {}, column}, inner_.columns[column]);
+}
+
+void Plan::match(Term residual) {
+  const auto index = static_cast<uint8_t>(program_->join_count - 1);
+  program_->joins[index].has_residual = residual.shape != Shape::kNone;
+  if (residual.shape == Shape::kNone) residual = constant(1);
+  add({Op::match, 0, index, 0, {residual.operand}, 0}, Shape::kNone);
+}
+
+void Plan::emit(const std::vector<Term>& columns, Sink sink) {
+  program_->sink = sink;
+  const Term place = add({Op::emit, 0, 0, 0, {}, 0}, Shape::kWord);
+  for (const Term column : columns) {
+    const auto index = static_cast<uint16_t>(program_->output.count++);
+    program_->output.columns[index] = column.shape;
+    add({Op::store, 0, 0, 0, {column.operand, place.operand}, index}, Shape::kNone);
+  }
+}
+
+void Plan::aggregate(const std::vector<Term>& keys, const std::vector<Aggregate>& aggregates) {
+  GroupShape& group = program_->group;
+  program_->sink = Sink::kGroups;
+  for (const Term key : keys) {
+    program_->group_keys[group.key_count] = key.operand;
+    group.keys[group.key_count++] = key.shape;
+  }
+  for (const Aggregate& each : aggregates) {
+    program_->arguments[group.accumulator_count] = each.argument.operand;
+    group.accumulators[group.accumulator_count++] = {each.kind, each.order};
+  }
+  add({Op::aggregate, 0, 0, 0, {}, 0}, Shape::kWord);
+}
+
+void Plan::write_to(Control& control) const {
+  control.program = *program_;
+  control.program.constant_bytes = bytes.size();
+  std::ranges::copy(bytes, control.data);
+}
+
+Plan select(const Heap& heap, const std::vector<uint16_t>& attributes) {
+  Plan plan(heap);
+  std::vector<Term> columns;
+  for (const uint16_t attribute : attributes) {
+    const int length = heap.attributes[attribute].length;
+    columns.push_back(plan.load(attribute, length < 0    ? Form::kPayload
+                                           : length <= 8 ? Form::kInteger
+                                                         : Form::kVerbatim));
+  }
+  plan.emit(columns);
+  return plan;
+}
+
+JoinTableShape join_shape(const std::vector<Order>& keys, const std::vector<Shape>& others) {
+  JoinTableShape shape{};
+  for (const Order key : keys) {
+    shape.keys[shape.key_count++] = key;
+    shape.row.columns[shape.row.count++] = shape_of(key);
+  }
+  for (const Shape other : others) shape.row.columns[shape.row.count++] = other;
+  return shape;
+}
+
+}  // namespace millrace::test
