@@ -4,9 +4,8 @@ import pytest
 
 from differential.queries import Query
 from differential.runner import ROUND, judge, run
+from harness.fixtures import CACHE_SIZES
 from harness.session import Outcome
-
-CACHE_SIZES = {"off": "0", "warm": "256MB", "tiny": "1MB"}
 
 
 def pytest_generate_tests(metafunc):

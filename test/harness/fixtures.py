@@ -27,6 +27,7 @@ SERVER_SETTINGS = {
 }
 # Serial and uncached, so that a test's route does not depend on what ran before it.
 SESSION_SETTINGS = {**FORCED, "millrace.use_cache": "off", "max_parallel_workers_per_gather": 0}
+CACHE_SIZES = {"off": "0", "warm": "256MB", "tiny": "1MB"}
 
 _schemas = itertools.count()
 

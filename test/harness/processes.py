@@ -1,6 +1,6 @@
 """What /proc says of a server's processes."""
 
-import resource
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,8 +17,7 @@ def open_files(pid: int) -> list[str]:
 
 def private_bytes(pid: int) -> int:
     """Resident memory that is neither a file's nor shared."""
-    _, resident, shared, *_ = map(int, Path(f"/proc/{pid}/statm").read_text().split())
-    return (resident - shared) * resource.getpagesize()
+    return 1024 * sum(map(int, re.findall(r"^Anonymous: +(\d+) kB", Path(f"/proc/{pid}/smaps").read_text(), re.M)))
 
 
 def processes_of(cluster: Cluster) -> set[int]:

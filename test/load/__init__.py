@@ -1,0 +1,1 @@
+"""Many connections scan beside writers and autovacuum."""
