@@ -13,7 +13,8 @@ constexpr uint32_t kReaders = 8;
 
 uint64_t cache_limit(const EngineSettings& settings, const DeviceTraits& device) {
   if (settings.cache_bytes >= 0) return settings.cache_bytes;
-  return device.kind == DeviceKind::kCuda ? device.memory / 2 : settings.shared_buffers_bytes;
+  return device.kind == DeviceKind::kCuda ? device.memory / 2
+                                          : std::min(settings.shared_buffers_bytes, device.memory / 4);
 }
 
 uint64_t job_memory_limit(const EngineSettings& settings, const DeviceTraits& device) {

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace millrace::engine {
 
-uint32_t usable_cores();
-uint64_t usable_memory();
+// `root` is the directory that holds proc and sys.
+uint32_t usable_cores(const std::string& root = "/");
+uint64_t usable_memory(const std::string& root = "/");
 
 }  // namespace millrace::engine
