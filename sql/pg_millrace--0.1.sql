@@ -34,3 +34,49 @@ CREATE FUNCTION millrace_explain(
     query text, OUT step text, OUT relation text, OUT accelerated boolean, OUT reason text, OUT remedy text,
     OUT millrace_cost double precision, OUT postgres_cost double precision)
 RETURNS SETOF record ROWS 10 LANGUAGE c STRICT AS 'MODULE_PATHNAME';
+
+CREATE FUNCTION millrace_check(
+    large_table_bytes bigint DEFAULT 134217728,
+    OUT item text, OUT subject text, OUT status text, OUT finding text, OUT remedy text)
+RETURNS SETOF record ROWS 10 LANGUAGE c STRICT AS 'MODULE_PATHNAME';
+
+CREATE FUNCTION millrace_transports(
+    regclass, OUT transport text, OUT usable boolean, OUT chosen boolean, OUT detail text)
+RETURNS SETOF record ROWS 4 LANGUAGE c STRICT AS 'MODULE_PATHNAME';
+
+-- These two tell of the host's devices and paths.
+REVOKE ALL ON FUNCTION millrace_check, millrace_transports FROM PUBLIC;
+GRANT EXECUTE ON FUNCTION millrace_check, millrace_transports TO pg_monitor;
+
+CREATE FUNCTION millrace_scans(
+    OUT pid integer, OUT datid oid, OUT leader_pid integer, OUT relid oid, OUT scan_start timestamptz,
+    OUT blocks_total bigint, OUT blocks_claimed bigint, OUT blocks_done bigint,
+    OUT direct_blocks bigint, OUT host_blocks bigint, OUT bounced_blocks bigint, OUT cached_blocks bigint)
+RETURNS SETOF record ROWS 10 LANGUAGE c PARALLEL RESTRICTED AS 'MODULE_PATHNAME';
+
+CREATE VIEW pg_stat_millrace_scans AS
+SELECT s.pid, s.leader_pid, s.datid, d.datname, s.relid, s.scan_start, s.blocks_total, s.blocks_claimed, s.blocks_done,
+       s.direct_blocks, s.host_blocks, s.bounced_blocks, s.cached_blocks
+FROM millrace_scans() AS s
+LEFT JOIN pg_catalog.pg_database AS d ON d.oid = s.datid;
+GRANT SELECT ON pg_stat_millrace_scans TO PUBLIC;
+
+CREATE FUNCTION millrace_table_totals(
+    OUT relid oid, OUT scans bigint, OUT fallback_scans bigint, OUT last_scan timestamptz,
+    OUT direct_blocks bigint, OUT host_blocks bigint, OUT bounced_blocks bigint, OUT cached_blocks bigint,
+    OUT read_by_p2p bigint, OUT read_by_cufile bigint, OUT read_by_direct bigint, OUT read_by_buffered bigint,
+    OUT peer_blocks bigint, OUT rechecked_rows bigint,
+    OUT routing_time double precision, OUT reading_time double precision, OUT copying_time double precision,
+    OUT kernel_time double precision, OUT waiting_time double precision, OUT stats_since timestamptz)
+RETURNS SETOF record ROWS 100 LANGUAGE c PARALLEL RESTRICTED AS 'MODULE_PATHNAME';
+
+CREATE VIEW pg_stat_millrace_tables AS
+SELECT n.nspname AS schemaname, c.relname, t.*
+FROM millrace_table_totals() AS t
+JOIN pg_catalog.pg_class AS c ON c.oid = t.relid
+JOIN pg_catalog.pg_namespace AS n ON n.oid = c.relnamespace;
+GRANT SELECT ON pg_stat_millrace_tables TO PUBLIC;
+
+CREATE FUNCTION pg_stat_millrace_reset() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
+CREATE FUNCTION pg_stat_millrace_reset(regclass) RETURNS void LANGUAGE c STRICT AS 'MODULE_PATHNAME';
+REVOKE ALL ON FUNCTION pg_stat_millrace_reset(), pg_stat_millrace_reset(regclass) FROM PUBLIC;

@@ -25,6 +25,16 @@ struct Counters {
   uint64_t kernel_ns;
   uint64_t waiting_ns;
 
+  uint64_t blocks() const { return direct_blocks + host_blocks + bounced_blocks + cached_blocks; }
+  uint64_t engine_scans() const { return device_scans[0] + device_scans[1] + device_scans[2]; }
+
+  Counters since(Counters earlier) const {
+    auto* gains = reinterpret_cast<uint64_t*>(&earlier);
+    for (size_t i = 0; i < sizeof *this / sizeof *gains; ++i)
+      gains[i] = reinterpret_cast<const uint64_t*>(this)[i] - gains[i];
+    return earlier;
+  }
+
   void operator+=(const Counters& other) {
     auto* mine = reinterpret_cast<uint64_t*>(this);
     for (size_t i = 0; i < sizeof *this / sizeof *mine; ++i) mine[i] += reinterpret_cast<const uint64_t*>(&other)[i];

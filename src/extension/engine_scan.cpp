@@ -51,7 +51,8 @@ EngineScan::EngineScan(Link& link, RoutedTable table, Slots& slots, Recipe& reci
       slots_(slots),
       recipe_(recipe),
       memory_(CurrentMemoryContext),
-      router_(link, table, request, link.control().program.sink == Sink::kRows && !request.eager_fill) {
+      router_(link, table, request, link.control().program.sink == Sink::kRows && !request.eager_fill),
+      progress_(table) {
   if (slots.any_unset()) router_.pace().on_slots_unset();
 }
 
@@ -64,6 +65,7 @@ std::optional<FinishedChunk> EngineScan::next() {
     }
     const std::optional<FinishedChunk> chunk = router_.next();
     reached_ = chunk && chunk->slot != nullptr ? chunk->slot->result.reached_slots : 0;
+    chunk ? progress_.update() : progress_.finish();
     return chunk;
   });
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "extension/compiler.h"
+#include "extension/progress.h"
 #include "extension/router.h"
 
 namespace millrace {
@@ -60,6 +61,7 @@ class EngineScan {
   Recipe& recipe_;
   MemoryContext memory_;
   Router router_;
+  Progress progress_;
   uint64_t reached_ = 0;
 };
 

@@ -1,5 +1,7 @@
 #include "extension/leaf.h"
 
+#include "extension/totals.h"
+
 extern "C" {
 #include "access/sysattr.h"
 #include "executor/executor.h"
@@ -41,6 +43,7 @@ RoutedTable Leaf::start() {
   Snapshot snapshot = node()->state->es_snapshot;
   PredicateLockRelation(relation(), snapshot);
   pgstat_count_heap_scan(relation());
+  count_in_totals(RelationGetRelid(relation()), counters);
   if (shared_claims != nullptr) return {relation(), snapshot, shared_claims, &counters};
   own_claims.block_count = RelationGetNumberOfBlocks(relation());
   own_claims.next = 0;

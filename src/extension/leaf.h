@@ -22,7 +22,7 @@ struct Leaf {
   bool has_backend_quals() const { return list_length(device_quals) < list_length(plan()->qual); }
 
   void begin();
-  // Begins an execution.
+  // Begins an execution, which lasts until the current memory context is reset.
   RoutedTable start();
   HeapReader* make_reader(RoutedTable table);
   // Runs PostgreSQL's quals and projection on the scan slot; null if the row fails.

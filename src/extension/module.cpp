@@ -3,8 +3,10 @@
 #include "extension/board.h"
 #include "extension/counters.h"
 #include "extension/planner.h"
+#include "extension/progress.h"
 #include "extension/settings.h"
 #include "extension/supervisor.h"
+#include "extension/totals.h"
 
 extern "C" {
 #include "miscadmin.h"
@@ -23,16 +25,22 @@ shmem_startup_hook_type next_startup_hook = nullptr;
 void request_shared_memory() {
   if (next_request_hook != nullptr) next_request_hook();
   request_worker_counters();
+  request_progress_slots();
+  request_totals();
 }
 
 void create_shared_memory() {
   if (next_startup_hook != nullptr) next_startup_hook();
   create_board();
   create_worker_counters();
+  create_progress_slots();
+  create_totals();
 }
 
 void initialize() {
   if (!process_shared_preload_libraries_in_progress) {
+    // pg_upgrade loads the library into a cluster that may not be configured yet, and calls none of its functions.
+    if (IsBinaryUpgrade) return;
     ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
             errmsg("pg_millrace must be loaded when the server starts"),
             errhint("Add pg_millrace to \"shared_preload_libraries\" in postgresql.conf and restart the server."));
@@ -43,7 +51,7 @@ void initialize() {
   for (const CustomScanMethods* plan : {&kScanPlan, &kSourcePlan, &kJoinPlan, &kAggregatePlan})
     RegisterCustomScanMethods(plan);
   install_planner_hooks();
-  register_supervisor();
+  if (!IsBinaryUpgrade) register_supervisor();
 }
 
 }  // namespace

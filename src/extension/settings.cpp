@@ -16,8 +16,11 @@ bool forward_cursors = false;
 int transport = 0;
 int chunk_size = (8 << 20) / BLCKSZ;
 int work_mem = 1 << 20;
+int max_tracked_tables = 5000;
 
 namespace {
+
+constexpr int kLeastMemory = 64;  // kB
 
 int device = 0;
 int gpu = 0;
@@ -43,6 +46,14 @@ constexpr std::array<config_enum_entry, kCount + 1> choices(const char* const (&
 template <const bool* kSetting>
 void replan_on_change(bool value, void* /*extra*/) {
   if (value != *kSetting) ResetPlanCache();
+}
+
+// Whoever writes "cache_size = 8" does not mean kilobytes.
+bool check_memory_limit(int* kilobytes, void** /*extra*/, GucSource /*source*/) {
+  if (*kilobytes <= 0 || *kilobytes >= kLeastMemory) return true;
+  GUC_check_errdetail("A limit other than -1 and 0 must be at least %dkB.", kLeastMemory);
+  GUC_check_errhint("A number without a unit is in kilobytes. Write a unit, as in \"%dGB\".", *kilobytes);
+  return false;
 }
 
 void define_for_tests() {
@@ -88,7 +99,7 @@ void define_for_connections() {
   DefineCustomIntVariable(
       "millrace.work_mem", "Sets the engine's memory for one plan node's join tables, and for its groups.",
       "Larger join tables are left to PostgreSQL, and more groups are flushed as partial results.", &work_mem, work_mem,
-      64, MAX_KILOBYTES, PGC_USERSET, GUC_UNIT_KB | GUC_EXPLAIN, nullptr, nullptr, nullptr);
+      kLeastMemory, MAX_KILOBYTES, PGC_USERSET, GUC_UNIT_KB | GUC_EXPLAIN, nullptr, nullptr, nullptr);
 }
 
 // A change to any of these restarts the engine.
@@ -104,12 +115,13 @@ void define_for_engine() {
                           nullptr);
   DefineCustomIntVariable(
       "millrace.cache_size", "Sets the size of the column cache.",
-      "0 turns it off. -1 means half of the GPU's memory, or on the CPU device the size of shared_buffers.",
-      &cache_size, -1, -1, MAX_KILOBYTES, PGC_SIGHUP, GUC_UNIT_KB, nullptr, nullptr, nullptr);
+      "0 turns it off. -1 means half of the GPU's memory, or on the CPU device the size of shared_buffers, "
+      "up to a quarter of the host's memory.",
+      &cache_size, -1, -1, MAX_KILOBYTES, PGC_SIGHUP, GUC_UNIT_KB, check_memory_limit, nullptr, nullptr);
   DefineCustomIntVariable("millrace.max_query_memory",
                           "Sets the engine's memory for the join tables and groups of all queries.",
                           "-1 means a quarter of the host's memory, and at most half of the GPU's.", &max_query_memory,
-                          -1, -1, MAX_KILOBYTES, PGC_SIGHUP, GUC_UNIT_KB, nullptr, nullptr, nullptr);
+                          -1, -1, MAX_KILOBYTES, PGC_SIGHUP, GUC_UNIT_KB, check_memory_limit, nullptr, nullptr);
 }
 
 }  // namespace
@@ -117,6 +129,10 @@ void define_for_engine() {
 void define() {
   define_for_connections();
   define_for_engine();
+  DefineCustomIntVariable("millrace.max_tracked_tables",
+                          "Sets how many tables pg_stat_millrace_tables keeps totals of.",
+                          "The table that was scanned longest ago makes room for a new one.", &max_tracked_tables,
+                          max_tracked_tables, 1, 1'000'000, PGC_POSTMASTER, 0, nullptr, nullptr, nullptr);
   if (kTesting) define_for_tests();
   MarkGUCPrefixReserved("millrace");
 }

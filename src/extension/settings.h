@@ -13,6 +13,7 @@ extern bool forward_cursors;
 extern int transport;
 extern int chunk_size;  // blocks
 extern int work_mem;    // kB
+extern int max_tracked_tables;
 
 // Where a scan of a test build stops, until it can share the advisory lock kPauseLock.
 enum class Pause { kNowhere, kSampled, kProbed, kRead, kClosed, kMidPage };

@@ -41,7 +41,7 @@ inline Link& require_engine() {
   Link* link = Link::open();
   if (link == nullptr) {
     ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg("the pg_millrace engine is not running"),
-            errhint("The view pg_stat_millrace_device says why."));
+            errhint("The function millrace_check() says why."));
   }
   return *link;
 }
