@@ -88,6 +88,15 @@ relocate_conda() {
     }ge' "$stage"/bin/*
 }
 
+# Each architecture costs minutes to compile for, and tests run on one: that of the first GPU, or else the oldest.
+compile_for_one_gpu() {
+  local capability
+  [[ ${MILLRACE_CMAKE_ARGS:-} != *CUDA* ]] || return 0
+  capability=$(nvidia-smi --id=0 --query-gpu=compute_cap --format=csv,noheader 2>/dev/null) || capability=0
+  capability=${capability//[^0-9]/}
+  MILLRACE_CMAKE_ARGS+=" -DCMAKE_CUDA_ARCHITECTURES=$((capability > 75 ? capability : 75))-real"
+}
+
 # Exports MILLRACE_STAGE, a stage of the given flavour (or of MILLRACE_PACK) that lasts as long as the script.
 # It lies outside the checkout, which the server's user may be unable to read.
 provide_stage() {
@@ -97,6 +106,7 @@ provide_stage() {
     MILLRACE_PACK=$(realpath "$MILLRACE_PACK")
     cp -a --reflink=auto "$MILLRACE_PACK/stage" "$MILLRACE_STAGE"
   else
+    [[ ${MILLRACE_FLAVOUR:-$1} != testing ]] || compile_for_one_gpu
     build_stage "$1" "$MILLRACE_STAGE"
   fi
   [[ ! -e $MILLRACE_STAGE/conda-prefix ]] || relocate_conda "$MILLRACE_STAGE"
