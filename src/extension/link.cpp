@@ -54,6 +54,16 @@ bool await_engine() {
   return board().ready;
 }
 
+// Leaves some of the backend's share to others: even a wait for a socket takes one, and fails if there is none.
+bool acquire_descriptor() {
+  constexpr int kSpare = 4;
+  int held = 0;
+  while (held <= kSpare && AcquireExternalFD()) ++held;
+  const bool enough = held > kSpare;
+  for (; held > static_cast<int>(enough); --held) ReleaseExternalFD();
+  return enough;
+}
+
 [[noreturn]] void report_lost_engine() {
   ereport(ERROR, errcode(ERRCODE_SYSTEM_ERROR), errmsg("the pg_millrace engine ended during this query"),
           errdetail("The server log says why."),
@@ -75,7 +85,7 @@ Link* Link::open() {
   if (!std::exchange(registered, true)) RegisterResourceReleaseCallback(release_all, nullptr);
   if (!await_engine()) return nullptr;
   Link* link = within(TopMemoryContext, [] { return make<Link>(); });
-  if (!AcquireExternalFD()) {
+  if (!acquire_descriptor()) {
     pfree(link);
     return nullptr;
   }
@@ -126,7 +136,9 @@ void Link::close() {
 
 bool Link::receive(Descriptors& descriptors) {
   Reply reply{};
-  const ssize_t size = receive_datagram(socket_, &reply, sizeof reply, descriptors);
+  ssize_t size = receive_datagram(socket_, &reply, sizeof reply, descriptors);
+  // An engine that ended with requests unread is reported ahead of its last replies, which say why it ended.
+  if (size < 0 && errno == ECONNRESET) size = receive_datagram(socket_, &reply, sizeof reply, descriptors);
   if (size != sizeof reply) {
     lost_ = size >= 0 || (errno != EAGAIN && errno != EINTR);
     return false;
