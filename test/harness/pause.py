@@ -10,8 +10,8 @@ from harness.session import Outcome, Session
 # In the order in which a chunk meets them.
 PAUSES = ("sampled", "probed", "mid_page", "read", "closed")
 
-_LOCK = 7000001
-_WAITING = f"SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = {_LOCK} AND NOT granted"
+PAUSE_LOCK = 7000001
+PAUSED = f"SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = {PAUSE_LOCK} AND NOT granted"
 
 
 class PausedScan:
@@ -25,11 +25,11 @@ class PausedScan:
 
     def __enter__(self) -> Self:
         self._holder = Session(self._db.cluster, database=self._db.connection.info.dbname)
-        self._holder.execute(f"SELECT pg_advisory_lock({_LOCK})")
+        self._holder.execute(f"SELECT pg_advisory_lock({PAUSE_LOCK})")
         self._thread = ThreadPoolExecutor(1)
         self._future = self._thread.submit(self._run)
         try:
-            wait_until(lambda: self._future.done() or self._holder.rows(_WAITING), "the scan to pause")
+            wait_until(lambda: self._future.done() or self._holder.rows(PAUSED), "the scan to pause")
             assert not self._future.done(), f"the scan ended without a pause: {self._future.result()}"
         except BaseException:
             self.__exit__()

@@ -28,3 +28,7 @@ def processes_of(cluster: Cluster) -> set[int]:
             if (process / "cwd").readlink() == cluster.data:
                 found.add(int(process.name))
     return found
+
+
+def parent(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])

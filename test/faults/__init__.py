@@ -1,0 +1,1 @@
+"""The engine fails, or its clients misbehave."""

@@ -1,0 +1,77 @@
+"""Cancel and statement_timeout answer at once, whatever the engine is doing."""
+
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from statistics import median
+
+import pytest
+
+from harness.plan import AGGREGATE
+from harness.session import PARALLEL
+
+# Each would keep the engine busy for far longer than the test waits.
+EXPLODING = "SELECT count(*) FROM facts AS a JOIN facts AS b USING (kind) JOIN facts AS c USING (kind) " + " ".join(
+    f"JOIN facts AS {name} USING (kind)" for name in "de"
+)
+RESCANS = "SELECT sum((SELECT count(*) FROM facts WHERE id > n)) FROM (SELECT generate_series(1, 1e9::int) AS n) AS q"
+WORK = {"one_long_kernel": (EXPLODING, {}), "parallel": (EXPLODING, PARALLEL), "many_short_jobs": (RESCANS, {})}
+DELAY = 0.15
+# A busy host delays some answers, but not all of five.
+BOUND = 0.1
+TOLERANCE = 2
+
+
+def assert_prompt(delays, report):
+    report(f"median {median(delays) * 1000:.1f} ms, longest {max(delays) * 1000:.1f} ms")
+    assert min(delays) < BOUND and median(delays) < TOLERANCE
+
+
+def by_timeout(db, sql):
+    """Returns how late the error came."""
+    with db.using({"statement_timeout": f"{DELAY}s"}):
+        start = time.monotonic()
+        assert db.outcome(sql).sqlstate == "57014"
+        return time.monotonic() - start - DELAY
+
+
+def by_cancel(db, sql):
+    with ThreadPoolExecutor() as pool:
+        outcome = pool.submit(db.outcome, sql)
+        # A request that overtakes the query is lost, so it is repeated.
+        while True:
+            time.sleep(DELAY)
+            start = time.monotonic()
+            db.connection.cancel()
+            try:
+                assert outcome.result(TOLERANCE).sqlstate == "57014"
+                return time.monotonic() - start
+            except TimeoutError:
+                continue
+
+
+@pytest.mark.parametrize("stop", [by_timeout, by_cancel])
+@pytest.mark.parametrize("work", WORK)
+def test_a_busy_engine(db, cluster, report, work, stop):
+    sql, settings = WORK[work]
+    engine = cluster.engine_pid()
+    db.set(settings)
+    assert AGGREGATE in db.explain(sql, analyze=False).providers
+    assert_prompt([stop(db, sql) for _ in range(5)], report)
+    # The abandoned work must end, too.
+    assert db.compare("SELECT count(*) FROM facts").in_engine
+    assert cluster.engine_pid() == engine
+
+
+@pytest.mark.parametrize("stop", [by_timeout, by_cancel])
+def test_a_stopped_engine(db, cluster, report, stop):
+    engine = cluster.engine_pid()
+    os.kill(engine, signal.SIGSTOP)
+    try:
+        delays = [stop(db, RESCANS) for _ in range(5)]
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(engine, signal.SIGCONT)
+    assert_prompt(delays, report)
