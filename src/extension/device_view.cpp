@@ -30,7 +30,8 @@ Datum millrace_device(PG_FUNCTION_ARGS) {
 }
 
 Datum millrace_functions(PG_FUNCTION_ARGS) {
-  const millrace::SetResult result(fcinfo);
+  // A set of scalars has no row type of its own.
+  const millrace::SetResult result(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
   for (const millrace::Function& function : millrace::all_functions()) result.add({ObjectIdGetDatum(function.oid)});
   for (const Oid aggregate : millrace::all_aggregates()) result.add({ObjectIdGetDatum(aggregate)});
   PG_RETURN_VOID();

@@ -14,8 +14,9 @@ namespace millrace {
 // The rows of a set-returning function.
 class SetResult {
  public:
-  explicit SetResult(FunctionCallInfo call) : set_(reinterpret_cast<ReturnSetInfo*>(call->resultinfo)) {
-    InitMaterializedSRF(call, 0);
+  explicit SetResult(FunctionCallInfo call, bits32 flags = 0)
+      : set_(reinterpret_cast<ReturnSetInfo*>(call->resultinfo)) {
+    InitMaterializedSRF(call, flags);
   }
 
   void add(std::initializer_list<std::optional<Datum>> row) const {
