@@ -25,7 +25,10 @@ uint64_t job_memory_limit(const EngineSettings& settings, const DeviceTraits& de
 uint32_t buffer_count(const DeviceTraits& device) { return std::min(device.window * 3 / 2, kMaxHostBuffers); }
 
 uint32_t threads_for(const EngineSettings& settings) {
-  return settings.threads > 0 ? settings.threads : usable_cores();
+  // Buffers grow with the threads, and a container may have many cores and little memory.
+  constexpr uint64_t kMemoryPerThread = 128 << 20;
+  if (settings.threads > 0) return settings.threads;
+  return std::clamp<uint64_t>(usable_memory() / kMemoryPerThread, 1, usable_cores());
 }
 
 }  // namespace

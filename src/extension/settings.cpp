@@ -111,8 +111,8 @@ void define_for_engine() {
   DefineCustomIntVariable("millrace.gpu", "Selects the GPU by its CUDA device number.", nullptr, &gpu, 0, 0, 1023,
                           PGC_SIGHUP, 0, nullptr, nullptr, nullptr);
   DefineCustomIntVariable("millrace.threads", "Sets how many cores the engine keeps busy.",
-                          "0 means all that the server may use.", &threads, 0, 0, 256, PGC_SIGHUP, 0, nullptr, nullptr,
-                          nullptr);
+                          "0 means as many as the server's limits on CPU and memory allow.", &threads, 0, 0, 256,
+                          PGC_SIGHUP, 0, nullptr, nullptr, nullptr);
   DefineCustomIntVariable(
       "millrace.cache_size", "Sets the size of the column cache.",
       "0 turns it off. -1 means half of the GPU's memory, or on the CPU device the size of shared_buffers, "
