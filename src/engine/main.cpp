@@ -40,10 +40,12 @@ int main(int argc, char** argv) {
   // It dies with the worker whose process ID it is given, even if that is killed.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   struct stat status {};
-  if (argc != 2 || std::to_string(getppid()) != argv[1] || fstat(kBoardDescriptor, &status) != 0 ||
-      status.st_size != sizeof(Board)) {
-    std::fputs("millrace-engine: only a server with the same build of pg_millrace preloaded can start this program\n",
-               stderr);
+  if (argc != 3 || std::to_string(getppid()) != argv[1] || std::string(MILLRACE_PROTOCOL_DIGEST) != argv[2] ||
+      fstat(kBoardDescriptor, &status) != 0 || status.st_size != sizeof(Board)) {
+    std::fputs(
+        "millrace-engine: only a server with the same build of pg_millrace preloaded can start this program; "
+        "after an upgrade, restart the server\n",
+        stderr);
     return EXIT_FAILURE;
   }
   engine::Mapping<Board> board;

@@ -60,7 +60,8 @@ bool start_engine() {
   char parent[16];
   snprintf(path, sizeof path, "%s/millrace-engine", pkglib_path);
   snprintf(parent, sizeof parent, "%d", MyProcPid);
-  char* arguments[] = {path, parent, nullptr};
+  char protocol[] = MILLRACE_PROTOCOL_DIGEST;
+  char* arguments[] = {path, parent, protocol, nullptr};
   board().settings = settings::for_engine();
   board().remark[0] = 0;
   ++board().starts;
