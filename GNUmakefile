@@ -1,0 +1,2 @@
+# PGXN's client runs a plain `make`.
+include Makefile.pgxs
