@@ -22,7 +22,7 @@ install_packages() {
   as_root install -D -m 644 "$repo/scripts/lib/createcluster.conf" "$no_cluster"
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" \
     >&2 </dev/null || status=$?
-  as_root rm "$no_cluster"
+  as_root rm -f "$no_cluster"
   return "$status"
 }
 
