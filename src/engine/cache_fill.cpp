@@ -3,27 +3,32 @@
 namespace millrace::engine {
 namespace {
 
+// So many columns are surveyed for each wait for the device.
+constexpr size_t kColumnsAtOnce = 8;
+
 class Filler {
  public:
-  Filler(Worker& worker, Cache::View& cache, const DeviceProgram& program, uint32_t row_count, size_t page_count)
-      : lane_(*worker.lane), cache_(cache), count_(row_count) {
+  Filler(Worker& worker, Cache::View& cache, const DeviceProgram& program, uint32_t row_count, size_t page_count,
+         std::span<const uint32_t> missing)
+      : lane_(*worker.lane), cache_(cache), program_(program), count_(row_count) {
+    const size_t columns = std::min(missing.size(), kColumnsAtOnce);
+    const bool any_wide = std::ranges::any_of(missing, [&](uint32_t i) { return column(i).form == Form::kWide; });
     Layout layout;
     const auto pages = layout.add<kernels::PageRef>(page_count);
-    const auto survey = layout.add<kernels::Survey>(1);
-    const auto heap_used = layout.add<uint64_t>(1);
+    const auto surveys = layout.add<kernels::Survey>(columns);
     const auto tuples = layout.add<Word>(count_);
     const auto cursors = layout.add<kernels::Cursor>(count_);
-    const auto values = layout.add<Word>(count_);
-    const auto codes = layout.add<uint8_t>(count_);
     const auto lines = layout.add<uint16_t>(count_);
-    const auto cells = layout.add<Cell>(count_);
+    const auto values = layout.add<Word>(columns * count_);
+    const auto codes = layout.add<uint8_t>(columns * count_);
+    const auto cells = layout.add<Cell>(any_wide ? columns * count_ : 0);
     uint8_t* base = worker.fill.at_least(layout.size());
     pages_ = pages.in(base);
-    heap_used_ = heap_used.in(base);
     spare_lines_ = lines.in(base);
     tuples_ = tuples.in(base);
-    pass_ = {count_,         program.on_device(), {}, false, tuples_, cursors.in(base), values.in(base), cells.in(base),
-             codes.in(base), survey.in(base)};
+    first_pass_ = {
+        count_,         program.on_device(), {}, false, tuples_, cursors.in(base), values.in(base), cells.in(base),
+        codes.in(base), surveys.in(base)};
   }
 
   // Finds the tuples. The cache may have the same rows already.
@@ -43,42 +48,58 @@ class Filler {
     }
     lane_.upload(pages_, pages.data(), pages.size_bytes());
     lane_.launch(kernels::ListRows{static_cast<uint32_t>(pages.size()), pages_, block_size, known->device_first_rows,
-                                   lines, tuples_, pass_.cursors});
+                                   lines, tuples_, first_pass_.cursors});
     return known;
   }
 
-  std::shared_ptr<const CacheEntry> make_entry(Column column) {
-    pass_.column = column;
-    pass_.is_bytes = shape_of(column.form) != Shape::kWord;
-    lane_.zero(pass_.survey, reinterpret_cast<uint8_t*>(heap_used_ + 1) - reinterpret_cast<uint8_t*>(pass_.survey));
-    lane_.launch(pass_);
-    kernels::Survey survey{};
-    lane_.download(&survey, pass_.survey, sizeof survey);
+  // Sets the entries of at most kColumnsAtOnce columns. False if the cache has no room.
+  bool make_entries(std::span<const uint32_t> indexes, Range& range) {
+    std::vector<kernels::SurveyColumn> passes;
+    std::vector<kernels::Survey> surveys(indexes.size());
+    lane_.zero(first_pass_.survey, std::span(surveys).size_bytes());
+    for (size_t i = 0; i < indexes.size(); ++i) {
+      kernels::SurveyColumn& pass = passes.emplace_back(first_pass_);
+      pass.column = column(indexes[i]);
+      pass.is_bytes = shape_of(pass.column.form) != Shape::kWord;
+      pass.values += i * count_;
+      pass.codes += i * count_;
+      pass.cells += pass.column.form == Form::kWide ? i * count_ : 0;
+      pass.survey += i;
+      lane_.launch(pass);
+    }
+    lane_.download(surveys.data(), first_pass_.survey, std::span(surveys).size_bytes());
     lane_.finish();
 
-    CacheEntry entry{{}, {}, survey.minimum(), survey.maximum(), survey.unfit != 0};
-    if (!pass_.is_bytes) {
-      pack_words(entry);
-    } else if (survey.entries <= kernels::kMaxDictionaryEntries) {
-      pack_dictionary(entry, survey);
-    } else {
-      pack_bytes(entry, survey);
+    for (size_t i = 0; i < indexes.size(); ++i) {
+      const kernels::Survey& survey = surveys[i];
+      CacheEntry entry{{}, {}, survey.extremes.minimum(), survey.extremes.maximum(), survey.unfit != 0};
+      if (!passes[i].is_bytes) {
+        pack_words(entry, passes[i]);
+      } else if (survey.entries <= kernels::kMaxDictionaryEntries) {
+        pack_dictionary(entry, passes[i], survey);
+      } else {
+        pack_bytes(entry, passes[i], survey);
+      }
+      if (!entry.memory) return false;
+      range.entries[indexes[i]] = std::make_shared<CacheEntry>(std::move(entry));
     }
-    return entry.memory ? std::make_shared<CacheEntry>(std::move(entry)) : nullptr;
+    return true;
   }
 
  private:
-  void pack_words(CacheEntry& entry) {
+  Column column(uint32_t index) const { return program_.host().columns[index]; }
+
+  void pack_words(CacheEntry& entry, const kernels::SurveyColumn& pass) {
     const bool empty = entry.minimum > entry.maximum;
     const uint64_t span = empty ? 0 : static_cast<uint64_t>(entry.maximum) - entry.minimum;
     const uint32_t width = span < UINT8_MAX - 1 ? 1 : span < UINT16_MAX - 1 ? 2 : span < UINT32_MAX - 1 ? 4 : 8;
     entry.memory = cache_.allocate(size_t{count_} * width);
     if (!entry.memory) return;
     entry.view = {entry.memory.get(), nullptr, empty ? 0 : entry.minimum, width};
-    lane_.launch(kernels::PackWords{count_, pass_.values, entry.memory.get(), entry.view.base, width});
+    lane_.launch(kernels::PackWords{count_, pass.values, entry.memory.get(), entry.view.base, width});
   }
 
-  void pack_dictionary(CacheEntry& entry, const kernels::Survey& survey) {
+  void pack_dictionary(CacheEntry& entry, const kernels::SurveyColumn& pass, const kernels::Survey& survey) {
     size_t bytes = 0;
     for (const Word word : survey.dictionary) bytes += size_of(word);
     Layout layout;
@@ -91,12 +112,12 @@ class Filler {
     const Word specials[] = {kUnfit, kNull};
     entry.view = {codes.in(base), words.in(base), 0, 1};
     lane_.upload(words.in(base) + kernels::kDictionarySlots, specials, sizeof specials);
-    lane_.launch(kernels::PackBytes{kernels::kDictionarySlots, pass_.survey->dictionary, words.in(base), heap.in(base),
-                                    heap_used_});
-    lane_.copy(codes.in(base), pass_.codes, count_);
+    lane_.launch(kernels::PackBytes{kernels::kDictionarySlots, pass.survey->dictionary, words.in(base), heap.in(base),
+                                    &pass.survey->packed_bytes});
+    lane_.copy(codes.in(base), pass.codes, count_);
   }
 
-  void pack_bytes(CacheEntry& entry, const kernels::Survey& survey) {
+  void pack_bytes(CacheEntry& entry, const kernels::SurveyColumn& pass, const kernels::Survey& survey) {
     Layout layout;
     const auto words = layout.add<Word>(count_);
     const auto heap = layout.add<uint8_t>(survey.bytes);
@@ -104,17 +125,17 @@ class Filler {
     uint8_t* base = entry.memory.get();
     if (base == nullptr) return;
     entry.view = {base + words.offset, nullptr, 0, sizeof(Word)};
-    lane_.launch(kernels::PackBytes{count_, pass_.values, words.in(base), heap.in(base), heap_used_});
+    lane_.launch(kernels::PackBytes{count_, pass.values, words.in(base), heap.in(base), &pass.survey->packed_bytes});
   }
 
   Lane& lane_;
   Cache::View& cache_;
+  const DeviceProgram& program_;
   uint32_t count_;
   kernels::PageRef* pages_;
-  uint64_t* heap_used_;
   uint16_t* spare_lines_;
   Word* tuples_;
-  kernels::SurveyColumn pass_{};
+  kernels::SurveyColumn first_pass_{};
 };
 
 }  // namespace
@@ -133,13 +154,12 @@ std::optional<Range> fill_range(Worker& worker, Cache::View& cache, const Device
   std::ranges::sort(missing, {}, [&](uint32_t i) { return columns[i].attribute; });
   if (range->rows && missing.empty()) return range;
 
-  Filler filler(worker, cache, program, rows.first_rows.back(), pages.size());
+  Filler filler(worker, cache, program, rows.first_rows.back(), pages.size(), missing);
   range->rows = filler.list_rows(range->rows, std::move(rows), pages, block_size);
   bool complete = range->rows != nullptr;
-  for (const uint32_t i : missing) {
-    if (complete) range->entries[i] = filler.make_entry(columns[i]);
-    complete = range->entries[i] != nullptr;
-  }
+  for (size_t done = 0; complete && done < missing.size(); done += kColumnsAtOnce)
+    complete =
+        filler.make_entries(std::span(missing).subspan(done, std::min(kColumnsAtOnce, missing.size() - done)), *range);
   worker.lane->finish();
   if (!complete) return std::nullopt;
   cache.insert(*range);

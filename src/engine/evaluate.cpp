@@ -49,13 +49,15 @@ class ChunkRun {
     work_.output = worker_.output.at_least(kResultBytes);
     work_.output_size = kResultBytes;
     launch();
+    if (sink_.join_table != nullptr) return feed_join_table();
     collect_marks();
-    if (counters_.rows * row_bytes() + counters_.bytes > kResultBytes) return Status::kOverflow;
-    return sink_.join_table != nullptr ? feed_join_table() : deliver_rows();
+    return output_bytes() > kResultBytes ? Status::kOverflow : deliver_rows();
   }
 
  private:
   size_t row_bytes() const { return (program_.host().output.count + 1) * sizeof(Word); }
+
+  size_t output_bytes() const { return counters_.rows * row_bytes() + counters_.bytes; }
 
   void describe_work() {
     const Program& program = program_.host();
@@ -176,18 +178,15 @@ class ChunkRun {
     result_.marked += count;
   }
 
-  void download_output(uint8_t* to) {
+  Status deliver_rows() {
+    uint8_t* to = sink_.slot.rows;
     const size_t heap_start = kResultBytes - counters_.bytes;
     if (counters_.rows > 0) lane_.download(to, work_.output, counters_.rows * row_bytes());
     if (counters_.bytes > 0) lane_.download(to + heap_start, work_.output + heap_start, counters_.bytes);
     if (counters_.rows > 0) lane_.finish();
-    result_.bytes = counters_.rows * row_bytes() + counters_.bytes;
-  }
-
-  Status deliver_rows() {
-    download_output(sink_.slot.rows);
+    result_.bytes = output_bytes();
     result_.rows = counters_.rows;
-    if (sink_.ordered) sort_rows(sink_.slot.rows);
+    if (sink_.ordered) sort_rows(to);
     return Status::kOk;
   }
 
@@ -203,16 +202,30 @@ class ChunkRun {
     }
   }
 
+  // These rows need not fit a slot, so a run that overflows is repeated with the room that it asked for.
   Status feed_join_table() {
-    if (!worker_.staging) worker_.staging = map<uint8_t>(kResultBytes);
-    const Mapping<uint8_t>& rows = worker_.staging;
-    download_output(rows.get());
-    const auto row = [&](size_t i) -> const Word* {
-      const auto* words = reinterpret_cast<const Word*>(rows.get() + i * row_bytes());
-      return result_.marked > 0 && (sink_.slot.marks[words[0] / 64] >> words[0] % 64 & 1) != 0 ? nullptr : words + 1;
-    };
-    result_.fed = counters_.rows;
-    return sink_.join_table->append(counters_.rows, row, {rows.get(), kResultBytes}) ? Status::kOk : Status::kTooLarge;
+    JoinTable& table = *sink_.join_table;
+    const Memory larger = output_bytes() > kResultBytes ? table.borrow(output_bytes()) : Memory();
+    if (larger) {
+      work_.output = larger.get();
+      work_.output_size = output_bytes();
+      lane_.zero(work_.counters, sizeof counters_);
+      launch();
+    }
+    Status status = output_bytes() > work_.output_size ? Status::kOverflow : Status::kOk;
+    if (status == Status::kOk && counters_.rows > 0) {
+      const size_t heap_start = work_.output_size - counters_.bytes;
+      const JoinTable::DeviceRows rows{static_cast<uint32_t>(counters_.rows),
+                                       reinterpret_cast<const Word*>(work_.output) + 1,
+                                       program_.host().output.count + 1,
+                                       work_.marks,
+                                       {work_.output + heap_start, counters_.bytes},
+                                       heap_start};
+      status = table.adopt(lane_, rows) ? Status::kOk : Status::kTooLarge;
+      result_.fed = counters_.rows;
+    }
+    collect_marks();
+    return status;
   }
 
   Worker& worker_;

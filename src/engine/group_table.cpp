@@ -83,28 +83,40 @@ std::unique_ptr<GroupTable> GroupTable::make(const GroupShape& shape, uint64_t g
   return table;
 }
 
-void GroupTable::download(const GroupShape& shape, Lane& lane) {
+void GroupTable::begin_reading(const GroupShape& shape, Lane& lane) {
   kernels::GroupCounters counters{};
   lane.download(&counters, view_.counters, sizeof counters);
   lane.finish();
-  const auto groups =
-      static_cast<uint32_t>(shape.key_count == 0 ? 1 : std::min<uint64_t>(counters.groups, view_.capacity));
-  const auto fetch = [&](auto& to, const auto* from, size_t count) {
-    to.resize(count);
-    if (count > 0) lane.download(to.data(), from, count * sizeof *from);
-  };
-  fetch(keys_, view_.keys, size_t{groups} * shape.key_count);
-  fetch(states_, view_.states, state_extent(view_, groups));
-  fetch(arena_, view_.arena, std::min(counters.arena_bytes, view_.arena_size));
+  arena_.resize(std::min(counters.arena_bytes, view_.arena_size));
+  if (!arena_.empty()) lane.download(arena_.data(), view_.arena, arena_.size());
   lane.finish();
-  groups_ = groups;
+  groups_ = shape.key_count == 0 ? 1 : std::min<uint64_t>(counters.groups, view_.capacity);
+}
+
+// A slice is small enough to stay in the processor's cache while it is folded.
+void GroupTable::download_slice(const GroupShape& shape, Lane& lane) {
+  constexpr size_t kSliceWords = 96 << 10;
+  const size_t stretches = view_.private_stripes ? view_.stripes : 1;
+  const size_t count =
+      std::clamp<size_t>(kSliceWords / (shape.key_count + view_.group_stride * stretches), 1, *groups_ - next_);
+  const size_t stretch = count * view_.group_stride;
+  keys_.resize(count * shape.key_count);
+  states_.resize(stretch * stretches);
+  if (!keys_.empty())
+    lane.download(keys_.data(), view_.keys + size_t{next_} * shape.key_count, keys_.size() * sizeof(Word));
+  for (uint32_t i = 0; i < stretches; ++i)
+    lane.download(&states_[i * stretch], view_.state(next_, i), stretch * sizeof(Word));
+  lane.finish();
+  slice_begin_ = next_;
+  slice_end_ = next_ + count;
+  slice_stripe_stride_ = view_.private_stripes ? stretch : view_.stripe_stride;
 }
 
 // Bytes in `out` address the host's copy of the arena.
 void GroupTable::fold_stripes(const GroupShape& shape, uint32_t group, Word* out) const {
-  const Word* state = states_.data() + size_t{group} * view_.group_stride;
+  const Word* state = states_.data() + size_t{group - slice_begin_} * view_.group_stride;
   const auto word = [&](uint32_t index, uint32_t stripe) {
-    return state[size_t{index} * view_.word_stride + size_t{stripe} * view_.stripe_stride];
+    return state[size_t{index} * view_.word_stride + stripe * slice_stripe_stride_];
   };
   out[0] = 0;
   for (uint32_t stripe = 0; stripe < view_.stripes; ++stripe) out[0] += word(0, stripe);
@@ -133,7 +145,7 @@ void GroupTable::fold_stripes(const GroupShape& shape, uint32_t group, Word* out
 }
 
 uint32_t GroupTable::read(const GroupShape& shape, Lane& lane, std::span<uint8_t> out) {
-  if (!groups_) download(shape, lane);
+  if (!groups_) begin_reading(shape, lane);
   std::vector<Word> row(shape.key_count + state_words(shape));
   std::vector<uint32_t> byte_columns;
   for (uint32_t i = 0; i < shape.key_count; ++i) {
@@ -147,10 +159,11 @@ uint32_t GroupTable::read(const GroupShape& shape, Lane& lane, std::span<uint8_t
   const size_t row_bytes = row.size() * sizeof(Word);
   uint32_t count = 0;
   for (size_t heap_start = out.size(); next_ < *groups_; ++next_) {
+    if (next_ == slice_end_) download_slice(shape, lane);
     fold_stripes(shape, next_, &row[shape.key_count]);
     if (row[shape.key_count] == 0) continue;  // its rows were all handed back or deferred
     for (uint32_t i = 0; i < shape.key_count; ++i) {
-      const Word key = keys_[size_t{next_} * shape.key_count + i];
+      const Word key = keys_[size_t{next_ - slice_begin_} * shape.key_count + i];
       row[i] = shape.keys[i] == Shape::kWord ? key : rebase(key, view_.arena, arena_.data());
     }
     size_t bytes = 0;

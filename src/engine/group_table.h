@@ -23,14 +23,19 @@ class GroupTable {
   uint32_t read(const GroupShape& shape, Lane& lane, std::span<uint8_t> out);
 
  private:
-  void download(const GroupShape& shape, Lane& lane);
+  void begin_reading(const GroupShape& shape, Lane& lane);
+  void download_slice(const GroupShape& shape, Lane& lane);
   void fold_stripes(const GroupShape& shape, uint32_t group, Word* out) const;
 
   Memory memory_;
   kernels::GroupTableView view_{};
 
-  std::optional<uint32_t> groups_;  // set by download()
+  std::optional<uint32_t> groups_;  // set by begin_reading()
   uint32_t next_ = 0;
+  // The host has the whole arena, and the keys and states of a slice of the groups.
+  uint32_t slice_begin_ = 0;
+  uint32_t slice_end_ = 0;
+  size_t slice_stripe_stride_ = 0;
   std::vector<Word> keys_;
   std::vector<Word> states_;
   std::vector<uint8_t> arena_;

@@ -41,6 +41,11 @@ bool Groups::needs_draining() {
   return find_drainable() != tables_.end();
 }
 
+size_t Groups::table_count() {
+  const std::lock_guard lock(mutex_);
+  return tables_.size();
+}
+
 uint32_t Groups::drain(Lane& lane, std::span<uint8_t> out) {
   const std::lock_guard one_reader(draining_);
   std::unique_lock lock(mutex_);

@@ -23,6 +23,7 @@ class Groups {
   bool use(Lane& lane, const std::function<bool(const kernels::GroupTableView&)>& add);
   void retire_current();
   bool needs_draining();
+  size_t table_count();
   // As GroupTable::read, over the retired tables.
   uint32_t drain(Lane& lane, std::span<uint8_t> out);
 

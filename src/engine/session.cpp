@@ -191,13 +191,16 @@ Session::Answer Session::control(const Request& request, Worker& worker) {
       JoinTable& table = job().join(request.index);
       const size_t width = table.shape().row.count;
       expect(request.value <= sizeof control.data / sizeof(Word) / width, "number of rows");
-      const auto row = [&](size_t i) { return &data_as<Word>(control)[i * width]; };
-      return unless(table.append(request.value, row, control.data), Status::kTooLarge);
+      return unless(table.append(worker, request.value, control.data), Status::kTooLarge);
     }
     case Verb::kSeal: return unless(job().join(request.index).seal(*worker.lane), Status::kTooLarge);
     case Verb::kBeginScan:
     case Verb::kReload: return begin_scan(request.verb, *worker.lane);
     case Verb::kLeave: expect(std::exchange(attached_, false), "leaving twice"); return {Status::kOk, job().leave()};
+    case Verb::kCountGroupTables: {
+      Groups* groups = job().groups_if_any();
+      return {Status::kOk, groups == nullptr ? 0 : groups->table_count()};
+    }
     case Verb::kDrain: {
       Groups* groups = job().groups_if_any();
       return {Status::kOk, groups == nullptr ? 0 : groups->drain(*worker.lane, control.data)};

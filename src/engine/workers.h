@@ -35,7 +35,7 @@ struct Worker {
   Scratch output;
   Scratch marks;
   Scratch fill;
-  Mapping<uint8_t> staging = {};
+
   bool marks_are_clear = false;
 };
 

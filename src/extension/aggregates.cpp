@@ -141,6 +141,7 @@ void PartialGroups::compile(Compiler& compiler, std::span<Expr* const> outputs, 
   }
   compiler.builder().aggregate();
   key_count_ = compiler.builder().key_count();
+  has_hidden_keys_ = std::ranges::any_of(outputs_, [](const Output& output) { return output.scale_key.has_value(); });
 }
 
 NullableDatum PartialGroups::state_of(const Output& output, const Word* row, const uint8_t* base) const {
@@ -168,7 +169,7 @@ NullableDatum PartialGroups::state_of(const Output& output, const Word* row, con
     case kNumeric: break;
   }
   if (count == 0) return {0, true};
-  const int scale = output.repr.kind == Repr::kWide ? static_cast<int>(row[output.scale_key]) : output.repr.scale;
+  const int scale = output.scale_key ? static_cast<int>(row[*output.scale_key]) : output.repr.scale;
   return {serialize_state(output.function->numeric, {count, scale, exact(output.sum),
                                                      output.squares.low == 0 ? Exact(0) : exact(output.squares)}),
           false};

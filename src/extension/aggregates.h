@@ -16,6 +16,8 @@ class PartialGroups {
   void compile(Compiler& compiler, std::span<Expr* const> outputs, const Scope* scope);
 
   uint32_t key_count() const { return key_count_; }
+  // Whether the engine splits the groups further than their keys do.
+  bool has_hidden_keys() const { return has_hidden_keys_; }
   // `row` is a partial group in the buffer `base`. Allocates in the current memory context.
   void decode(const Word* row, const uint8_t* base, TupleTableSlot* slot) const;
 
@@ -34,7 +36,7 @@ class PartialGroups {
     uint32_t moments;
     Sum sum;
     Sum squares;
-    uint32_t scale_key;  // wide values are grouped by their scale too, so that each sum has one
+    std::optional<uint32_t> scale_key;  // wide values are grouped by their scale too, so that each sum has one
   };
 
   static Sum add_sum(Builder& builder, uint32_t tag, Value value);
@@ -43,6 +45,7 @@ class PartialGroups {
 
   Vec<Output> outputs_;
   uint32_t key_count_ = 0;
+  bool has_hidden_keys_ = false;
 };
 
 }  // namespace millrace

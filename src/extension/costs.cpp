@@ -50,10 +50,10 @@ double parallel_divisor(int workers) {
   return workers == 0 ? 1 : workers + (parallel_leader_participation ? std::max(0.0, 1 - 0.3 * workers) : 0);
 }
 
-// Under millrace.force, workers are to be had for the asking.
+// The engine and the backends work at the same time. Under millrace.force, workers are to be had for the asking.
 Cost Estimate::total(int workers) const {
   return settings::force ? (startup + engine + backend) / parallel_divisor(workers)
-                         : startup + engine + backend / parallel_divisor(workers);
+                         : startup + std::max(engine, backend / parallel_divisor(workers));
 }
 
 Estimate estimate_blocks(const RelOptInfo* rel, Relation relation, const Bitmapset* attributes) {
@@ -66,8 +66,8 @@ Estimate estimate_blocks(const RelOptInfo* rel, Relation relation, const Bitmaps
       gated || cached > 0.99 ? 0 : std::max(0.0, rel->allvisfrac - cached) * (1 - buffered_share(rel, table));
   const double host = 1 - cached - direct;
   const double pages = rel->pages * page_cost;
-  const double engine =
-      on_gpu() ? 0.15 * (direct + host) + 0.002 * cached : (0.6 * direct + 0.15 * host + 0.04 * cached) / cpu_speedup();
+  const double engine = on_gpu() ? 0.15 * direct + 0.05 * host + 0.002 * cached
+                                 : (0.6 * direct + 0.15 * host + 0.04 * cached) / cpu_speedup();
   const double unchecked_rows = rel->tuples * (1 - rel->allvisfrac) * (1 - cached);
   return {0, pages * engine, pages * (0.04 * direct + 0.6 * host) + unchecked_rows * cpu_operator_cost};
 }

@@ -3,6 +3,7 @@
 
 #include "extension/engine_scan.h"
 #include "extension/fallback.h"
+#include "extension/group_sorter.h"
 #include "extension/settings.h"
 
 extern "C" {
@@ -49,6 +50,7 @@ class Execution final : public Recipe {
   void end() {
     leave_engine();
     leftovers_.end();
+    if (sorter_ != nullptr) sorter_->end();
     for (Source* source : sources_) {
       ExecClearTuple(source->leaf.scan_slot());
       source->leftover_count = 0;
@@ -64,6 +66,33 @@ class Execution final : public Recipe {
 
   // Fills the node's scan slot.
   bool next() {
+    if (sorter_ == nullptr) {
+      const bool found = next_as_it_comes();
+      if (!found || !std::exchange(must_be_adjacent_, false) || groups_are_whole_) return found;
+      sort_groups();
+    }
+    return take(sorter_->next());
+  }
+
+ private:
+  // The scan slot holds the first of them.
+  void sort_groups() {
+    TupleTableSlot* slot = node_.ss.ss_ScanTupleSlot;
+    sorter_ = within(memory_,
+                     [&] { return make<GroupSorter>(slot->tts_tupleDescriptor, fallback_.root()->plan->targetlist); });
+    do {
+      sorter_->put(slot);
+    } while (next_as_it_comes());
+    sorter_->sort();
+  }
+
+  // Whether the groups that are about to be drained are all there are, each with one partial state.
+  bool has_whole_groups() {
+    return !output_.groups.has_hidden_keys() && std::ranges::none_of(sources_, &Source::has_work_left) &&
+           link_->call(Verb::kCountGroupTables).value <= 1;
+  }
+
+  bool next_as_it_comes() {
     ResetExprContext(node_.ss.ps.ps_ExprContext);
     TupleTableSlot* slot = ExecClearTuple(node_.ss.ss_ScanTupleSlot);
     while (link_ != nullptr) {
@@ -75,7 +104,11 @@ class Execution final : public Recipe {
       needs_fallback_ = std::ranges::any_of(sources_, &Source::has_work_left);
       if (*needs_fallback_) fallback_.rewind_inputs();
     }
-    TupleTableSlot* row = *needs_fallback_ ? ExecProcNode(fallback_.root()) : nullptr;
+    return *needs_fallback_ && take(ExecProcNode(fallback_.root()));
+  }
+
+  bool take(TupleTableSlot* row) {
+    TupleTableSlot* slot = ExecClearTuple(node_.ss.ss_ScanTupleSlot);
     if (TupIsNull(row)) return false;
     slot_getallattrs(row);
     std::copy_n(row->tts_values, slot->tts_tupleDescriptor->natts, slot->tts_values);
@@ -83,7 +116,6 @@ class Execution final : public Recipe {
     return true;
   }
 
- private:
   // Also settles the shapes of the join tables and of the output, which are the same for all sources.
   bool compiles() {
     for (uint32_t i = 0; i < sources_.size(); ++i) {
@@ -164,6 +196,7 @@ class Execution final : public Recipe {
       next_chunk(*sources_[current_]);
     } else if (fallback_.aggregates() && !std::exchange(has_left_, true)) {
       draining_ = link_->call(Verb::kLeave).value != 0;
+      groups_are_whole_ = must_be_adjacent_ && has_whole_groups();
     } else {
       leave_engine();
     }
@@ -211,6 +244,10 @@ class Execution final : public Recipe {
   uint64_t groups_left_ = 0;
   bool has_left_ = false;
   std::optional<bool> needs_fallback_;
+
+  bool must_be_adjacent_ = as<CustomScan>(node_.ss.ps.plan)->custom_private != NIL;  // until the first row settles how
+  bool groups_are_whole_ = false;
+  GroupSorter* sorter_ = nullptr;
 };
 
 struct PipelineNode {

@@ -1,15 +1,18 @@
 // Paths for the aggregation of a candidate: ours gives partial states, and PostgreSQL's Finalize Aggregate the rest.
 
+#include "extension/functions.h"
 #include "extension/planner.h"
 #include "extension/settings.h"
 
 extern "C" {
+#include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/planner.h"
 #include "optimizer/prep.h"
 #include "optimizer/tlist.h"
+#include "utils/lsyscache.h"
 #include "utils/selfuncs.h"
 }
 
@@ -48,6 +51,19 @@ PathTarget* partial_target(PlannerInfo* root, const PathTarget* final_target, No
   return set_pathtarget_cost_width(root, target);
 }
 
+// Whether the engine's idea of a group is PostgreSQL's: every column is a key whose equal values have equal bytes.
+bool has_exact_keys(const PathTarget* target, List* clauses) {
+  for (int i = 0; i < list_length(target->exprs); ++i) {
+    Node* column = items<Node>(target->exprs)[i];
+    if (IsA(column, Aggref)) continue;
+    const SortGroupClause* clause = get_sortgroupref_clause_noerr(get_pathtarget_sortgroupref(target, i), clauses);
+    const std::optional<Comparison> equality =
+        clause == nullptr ? std::nullopt : comparison_of(get_opcode(clause->eqop), exprCollation(column));
+    if (!equality || (equality->order != Order::kWord && equality->order != Order::kBytes)) return false;
+  }
+  return clauses != NIL && grouping_is_sortable(clauses);
+}
+
 struct Grouping {
   PlannerInfo* root;
   RelOptInfo* input;
@@ -72,15 +88,21 @@ Path* make_final_path(const Grouping& grouping, const Candidate& candidate) {
            ->path;
   const Cost per_row = partial_costs.transCost.per_tuple + input->reltarget->cost.per_tuple +
                        (2 * list_length(clauses) + 1) * cpu_operator_cost;
+  // The estimate for several keys takes them for independent, and so tends to be a group for every row. Believing that
+  // would leave all those rows to one backend, which loses far more than doubting it can.
+  const double likely = list_length(clauses) > 1 ? clamp_row_est(std::min(groups, input->rows / 8)) : groups;
   // The participants share one set of groups, which one of them drains.
-  const Estimate draining{0, estimate_transfer(groups, 4 * list_length(target->exprs)).backend};
-  Path* ours = make_pipeline_path(rel, fallback, groups,
+  const Estimate draining{0, estimate_transfer(likely, 4 * list_length(target->exprs)).backend};
+  Path* ours = make_pipeline_path(rel, fallback, likely,
                                   candidate.estimate + estimate_device_work(input->rows * per_row) + draining);
   ours->startup_cost = ours->total_cost;
-  if (double gathered = groups; ours->parallel_workers > 0)
+  // A lone participant can keep each group's states together, and then nobody needs a second table of all the groups.
+  const bool adjacent = ours->parallel_workers == 0 && has_exact_keys(target, clauses);
+  if (adjacent) as<CustomPath>(ours)->custom_private = lappend(NIL, makeBoolean(true));
+  if (double gathered = likely; ours->parallel_workers > 0)
     ours = &create_gather_path(root, rel, ours, target, nullptr, &gathered)->path;
-  return &create_agg_path(root, rel, ours, rel->reltarget, strategy, AGGSPLIT_FINAL_DESERIAL, clauses, having,
-                          &final_costs, groups)
+  return &create_agg_path(root, rel, ours, rel->reltarget, adjacent ? AGG_SORTED : strategy, AGGSPLIT_FINAL_DESERIAL,
+                          clauses, having, &final_costs, likely)
               ->path;
 }
 

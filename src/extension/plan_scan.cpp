@@ -192,15 +192,22 @@ std::optional<TableScan> study_table(PlannerInfo* root, RelOptInfo* rel, const R
   return scan;
 }
 
-int workers_for(RelOptInfo* rel, double pages) {
-  return rel->consider_parallel ? compute_parallel_worker(rel, pages, -1, max_parallel_workers_per_gather) : 0;
+// PostgreSQL adds a worker for each tripling of the table. The host route may need more to keep the engine busy, unless
+// the table says how many it wants.
+int workers_for(RelOptInfo* rel, double pages, const Estimate& scanning) {
+  if (!rel->consider_parallel) return 0;
+  const int usual = compute_parallel_worker(rel, pages, -1, max_parallel_workers_per_gather);
+  if (usual == 0 || rel->rel_parallel_workers >= 0) return usual;
+  const double useful = std::min(scanning.backend / std::max(scanning.engine, 1.0),
+                                 pages / (4.0 * std::max(min_parallel_table_scan_size, 1)));
+  return std::max(usual, static_cast<int>(std::min<double>(useful, max_parallel_workers_per_gather)));
 }
 
 void add_table_paths(PlannerInfo* root, RelOptInfo* rel, const RangeTblEntry* entry) {
   const std::optional<TableScan> scan = study_table(root, rel, entry);
   if (!scan) return;
   note_backend_quals(scan->backend_quals);
-  const int workers = workers_for(rel, rel->pages);
+  const int workers = workers_for(rel, rel->pages, scan->estimate);
   const Estimate scanning = scan->estimate + Estimate{startup_cost()};
   Estimate rows =
       scanning + estimate_transfer(scan->device_rows,
@@ -260,7 +267,8 @@ void add_append_candidates(PlannerInfo* root, RelOptInfo* rel) {
     return candidate;
   };
   candidates_for(rel).serial = append(0);
-  if (const int workers = workers_for(rel, pages); workers > 0) candidates_for(rel).partial = append(workers);
+  if (const int workers = workers_for(rel, pages, candidate.estimate); workers > 0)
+    candidates_for(rel).partial = append(workers);
 }
 
 }  // namespace

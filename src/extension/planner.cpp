@@ -35,6 +35,7 @@ Plan* plan_pipeline(PlannerInfo* /*root*/, RelOptInfo* /*rel*/, CustomPath* path
   CustomScan* scan = makeNode(CustomScan);
   scan->scan.plan.targetlist = targets;
   scan->custom_plans = plans;
+  scan->custom_private = path->custom_private;
   scan->custom_scan_tlist = static_cast<List*>(copyObjectImpl(items<Plan>(plans)[0]->targetlist));
   scan->methods = IsA(linitial(path->custom_paths), AggPath) ? &kAggregatePlan : &kJoinPlan;
   return &scan->scan.plan;

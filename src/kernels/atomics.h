@@ -36,6 +36,22 @@ MILLRACE_SHARED T load_relaxed(T& source) {
 }
 
 template <class T>
+MILLRACE_SHARED T atomic_exchange(T& target, T value) {
+  return Atomic<T>(target).exchange(value, order::memory_order_relaxed);
+}
+
+template <class T>
+MILLRACE_SHARED void atomic_max(T& target, T value) {
+  T seen = load_relaxed(target);
+#ifdef __CUDA_ARCH__
+  if (seen < value) Atomic<T>(target).fetch_max(value, order::memory_order_relaxed);
+#else
+  while (seen < value && !Atomic<T>(target).compare_exchange_weak(seen, value, order::memory_order_relaxed)) {
+  }
+#endif
+}
+
+template <class T>
 MILLRACE_SHARED T load_acquire(T& source) {
   return Atomic<T>(source).load(order::memory_order_acquire);
 }

@@ -1,7 +1,7 @@
 // One column of one range in the cache, and the three passes that make it from pages.
 #pragma once
 
-#include "kernels/atomics.h"
+#include "kernels/extremes.h"
 #include "kernels/keys.h"
 #include "kernels/tuple.h"
 
@@ -76,17 +76,14 @@ struct ListRows {
 inline constexpr uint32_t kDictionarySlots = 254;
 inline constexpr uint32_t kMaxDictionaryEntries = 192;
 
-// What a column holds. It starts as zeroes, so extremes are kept as unsigned distances from the opposite end.
+// What a column holds. It starts as zeroes.
 struct Survey {
-  uint64_t above_least;
-  uint64_t below_greatest;
+  Extremes extremes;
   uint64_t bytes;
+  uint64_t packed_bytes;  // for PackBytes to count with
   uint32_t unfit;
   uint32_t entries;  // past kMaxDictionaryEntries there is no dictionary
   Word dictionary[kDictionarySlots];
-
-  MILLRACE_SHARED Word maximum() const { return static_cast<Word>(above_least ^ uint64_t{1} << 63); }
-  MILLRACE_SHARED Word minimum() const { return static_cast<Word>(~below_greatest ^ uint64_t{1} << 63); }
 };
 
 // Decodes a column and surveys it.
@@ -103,8 +100,7 @@ struct SurveyColumn {
   Survey* survey;
 
   MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
-    uint64_t above = 0;
-    uint64_t below = 0;
+    Extremes seen{};
     uint64_t bytes = 0;
     bool unfit = false;
     const SurveyColumn self = *this;
@@ -119,23 +115,15 @@ struct SurveyColumn {
         bytes += size_of(value);
         self.codes[row] = self.enter(value);
       } else {
-        const uint64_t rank = static_cast<uint64_t>(value) ^ uint64_t { 1 } << 63;
-        above = rank > above ? rank : above;
-        below = ~rank > below ? ~rank : below;
+        seen.include(value);
       }
     }
-    raise(survey->above_least, above);
-    raise(survey->below_greatest, below);
+    survey->extremes.merge(seen);
     if (bytes != 0) atomic_add(survey->bytes, bytes);
     if (unfit) atomic_or(survey->unfit, 1U);
   }
 
  private:
-  static MILLRACE_SHARED void raise(uint64_t& target, uint64_t value) {
-    for (uint64_t seen = load_relaxed(target); seen < value && !compare_exchange(target, seen, value);) {
-    }
-  }
-
   MILLRACE_SHARED uint8_t enter(Word value) const {
     if (load_relaxed(survey->entries) > kMaxDictionaryEntries) return 0;
     uint32_t slot = finish(mix_bytes(0, bytes_of(value))) % kDictionarySlots;

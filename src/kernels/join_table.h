@@ -22,18 +22,26 @@ struct JoinTableView {
     return index < slot_count ? slots[index] : 0;
   }
 
-  // The slot that holds the key, or the empty one where it belongs. key(i) gives the ith word, never a special one.
+  // In these three, key(i) gives the ith word of a key, never a special one.
   template <class Key>
-  MILLRACE_SHARED uint64_t slot_of(const Order* orders, uint32_t count, Key key) const {
+  MILLRACE_SHARED uint64_t home_of(const Order* orders, uint32_t count, Key key) const {
     uint64_t hash = 0;
     for (uint32_t i = 0; i < count; ++i) hash = mix_key(hash, orders[i], key(i));
-    for (uint64_t slot = finish(hash);; ++slot) {
-      slot &= slot_count - 1;
-      if (slots[slot] == 0) return slot;
-      const Word* candidate = row(slots[slot]);
-      uint32_t same = 0;
-      while (same < count && compare(orders[same], key(same), candidate[same]) == 0) ++same;
-      if (same == count) return slot;
+    return finish(hash) & (slot_count - 1);
+  }
+
+  template <class Key>
+  MILLRACE_SHARED bool has_key(uint32_t number, const Order* orders, uint32_t count, Key key) const {
+    const Word* candidate = row(number);
+    uint32_t same = 0;
+    while (same < count && compare(orders[same], key(same), candidate[same]) == 0) ++same;
+    return same == count;
+  }
+
+  template <class Key>
+  MILLRACE_SHARED uint32_t find_by_hash(const Order* orders, uint32_t count, Key key) const {
+    for (uint64_t slot = home_of(orders, count, key);; slot = (slot + 1) & (slot_count - 1)) {
+      if (slots[slot] == 0 || has_key(slots[slot], orders, count, key)) return slots[slot];
     }
   }
 };

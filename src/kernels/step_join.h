@@ -39,7 +39,7 @@ MILLRACE_SHARED void probe(const Batch& batch, uint32_t index) {
       }
       candidate[row] = outcome == kNull ? 0
                        : outcome != 0   ? outcome
-                                        : table.slots[table.slot_of(join.orders, join.key_count, key)];
+                                        : table.find_by_hash(join.orders, join.key_count, key);
     });
   }
   batch.rows.keep([&](uint32_t row) {

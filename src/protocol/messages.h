@@ -18,18 +18,19 @@ inline constexpr const char* kTransportNames[kTransportKinds] = {"auto", "p2p", 
 
 enum class Verb : uint8_t {
   // One at a time, each answered before the backend goes on.
-  kHello,       // with the mailbox; `value` is the board's token; answered with the host buffers
-  kOpenJob,     // Control::job; answered with the job's number
-  kAttach,      // `value` is a job's number
-  kAppendRows,  // `value` rows in Control::data, for join table `index`
-  kSeal,        // join table `index` is complete
-  kBeginScan,   // Control::scan, program and data; answered with a count of CachedRuns in Control::data
-  kReload,      // the same program, with more of its slots set
-  kLeave,       // answered with 1 for the last to leave, who must drain the groups
-  kDrain,       // answered with a count of partial groups in Control::data; 0 when none waits
-  kEvict,       // forget the cached columns of Control::scan's table
-  kListCache,   // from entry `value` on; answered with a count of CachedColumnInfos in Control::data
-  kInspect,     // with a segment's descriptors; answered with a TransportReport in Control::data
+  kHello,             // with the mailbox; `value` is the board's token; answered with the host buffers
+  kOpenJob,           // Control::job; answered with the job's number
+  kAttach,            // `value` is a job's number
+  kAppendRows,        // `value` rows in Control::data, for join table `index`
+  kSeal,              // join table `index` is complete
+  kBeginScan,         // Control::scan, program and data; answered with a count of CachedRuns in Control::data
+  kReload,            // the same program, with more of its slots set
+  kLeave,             // answered with 1 for the last to leave, who must drain the groups
+  kCountGroupTables,  // answered with how many wait to be drained; a key is in each at most once
+  kDrain,             // answered with a count of partial groups in Control::data; 0 when none waits
+  kEvict,             // forget the cached columns of Control::scan's table
+  kListCache,         // from entry `value` on; answered with a count of CachedColumnInfos in Control::data
+  kInspect,           // with a segment's descriptors; answered with a TransportReport in Control::data
   // About the chunk in slot `index`; several may be under way.
   kRead,  // with the segment's descriptors if they are not the last ones sent
   kRun,

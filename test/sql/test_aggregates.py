@@ -161,3 +161,34 @@ def test_a_row_that_goes_back_is_counted_once(db):
     ):
         for plan in compare_routes(db, sql, AGGREGATE, "t"):
             assert plan.rechecked == rechecked
+
+
+def sorts_states(plan):
+    """Whether the Finalize Aggregate takes the engine's groups one after the other, with no table of its own."""
+    return plan.root["Strategy"] == "Sorted" and plan.root["Plans"][0]["Custom Plan Provider"] == AGGREGATE
+
+
+@pytest.mark.parametrize(
+    ("columns", "settings"),
+    [
+        pytest.param("sum(price)", {}, id="one table"),
+        pytest.param("sum(price)", {"millrace.work_mem": "64kB", "work_mem": "64kB"}, id="flushed"),
+        pytest.param("sum(round(price, id % 3))", {}, id="several scales"),
+        pytest.param("sum(CASE WHEN id % 97 = 0 THEN 1e45 ELSE 1 END)", {}, id="rows handed back"),
+    ],
+)
+@pytest.mark.parametrize("keys", ["id % 4001", "note", "shop, nullif(id % 301, 5)"])
+def test_a_group_comes_once_without_a_second_hash_table(db, keys, columns, settings):
+    db.set(settings)
+    assert sorts_states(db.compare(f"SELECT {keys}, count(*), {columns} FROM sales GROUP BY {keys}", AGGREGATE))
+
+
+@pytest.mark.parametrize("key", ["weight", "price", "code"])
+def test_keys_that_can_be_equal_in_different_bytes_meet_in_a_hash_table(db, key):
+    assert not sorts_states(db.compare(f"SELECT count(*) FROM sales GROUP BY {key}", AGGREGATE))
+
+
+def test_sorted_states_are_made_anew_on_a_rescan(db):
+    db.set({"millrace.work_mem": "64kB"})
+    inner = "SELECT count(*) AS n FROM sales WHERE id % 5 <> g GROUP BY id % 4001"
+    db.compare(f"SELECT g, (SELECT sum(n * n) FROM ({inner}) AS q) FROM generate_series(0, 3) AS g", AGGREGATE)

@@ -5,7 +5,7 @@
 #include <cudaTypedefs.h>
 
 #include <cstring>
-#include <mutex>
+#include <thread>
 #include <vector>
 
 #include "engine/device/cuda_kernels.h"
@@ -37,9 +37,12 @@ Stream make_stream() {
   return Stream(stream);
 }
 
+const size_t kWait = tune("T_WAIT", 2);  // TUNE
+const std::chrono::microseconds kSpin(tune("T_SPIN", 1000));
+
 Event make_event() {
   cudaEvent_t event = nullptr;
-  require(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | (tune("T_BLOCK", 1) ? cudaEventBlockingSync : 0)),
+  require(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | (kWait != 1 ? cudaEventBlockingSync : 0)),
           "could not create an event");
   return Event(event);
 }
@@ -57,9 +60,7 @@ Registration pin_memory(std::span<uint8_t> host) {
 
 class CudaLane final : public Lane {
  public:
-  explicit CudaLane(size_t shared_bytes) : shared_bytes_(shared_bytes) {
-    for (size_t i = 0; i < kPieces; ++i) piece_copied_.push_back(make_event());
-  }
+  explicit CudaLane(size_t shared_bytes) : shared_bytes_(shared_bytes) {}
 
   void upload(void* to, const void* from, size_t size) override {
     if (uint8_t* note = take_note(size)) from = std::memcpy(note, from, size);
@@ -84,12 +85,10 @@ class CudaLane final : public Lane {
   void produce(std::span<uint8_t> to, const Producer& producer) override {
     for (size_t offset = 0; offset < to.size(); offset += kPieceBytes, ++pieces_queued_) {
       const size_t index = pieces_queued_ % kPieces;
-      if (pieces_queued_ >= kPieces)
-        require(cudaEventSynchronize(piece_copied_[index].get()), "a copy to the GPU failed");
+      if (index == 0 && pieces_queued_ > 0) wait();
       const std::span piece(pinned_.get() + index * kPieceBytes, std::min(kPieceBytes, to.size() - offset));
       producer(piece, offset);
       copy(to.data() + offset, piece.data(), piece.size());
-      require(cudaEventRecord(piece_copied_[index].get(), stream_.get()), "could not record an event");
     }
   }
 
@@ -103,8 +102,7 @@ class CudaLane final : public Lane {
   }
 
   void finish() override {
-    require(cudaEventRecord(finished_.get(), stream_.get()), "the GPU failed");
-    require(cudaEventSynchronize(finished_.get()), "the GPU failed");
+    wait();
     for (const Delivery& delivery : deliveries_) std::memcpy(delivery.to, delivery.from, delivery.size);
     deliveries_.clear();
     notes_used_ = 0;
@@ -125,6 +123,30 @@ class CudaLane final : public Lane {
     size_t size;
   };
 
+  // Being woken by the GPU's interrupt takes longer than most of these waits, so a lane watches for a while first.
+  void wait() {
+    const auto patience = std::chrono::steady_clock::now() + kSpin;
+    if (kWait == 2) {
+      while (cudaStreamQuery(stream_.get()) == cudaErrorNotReady) {
+        if (std::chrono::steady_clock::now() > patience) goto sleep;
+        for (int i = 0; i < 4; ++i) std::this_thread::yield();
+      }
+      return require(cudaStreamQuery(stream_.get()), "the GPU failed");
+    }
+    if (kWait == 3) {
+      auto* flag = abandoned() - 1;
+      std::atomic_ref{*flag}.store(0);
+      require(launch_signal(flag, stream_.get()), "the GPU failed");
+      while (std::chrono::steady_clock::now() < patience) {
+        if (std::atomic_ref{*flag}.load() != 0) return;
+        std::this_thread::yield();
+      }
+    }
+  sleep:
+    require(cudaEventRecord(finished_.get(), stream_.get()), "the GPU failed");
+    require(cudaEventSynchronize(finished_.get()), "the GPU failed");
+  }
+
   uint8_t* notes() const { return pinned_.get() + kPieces * kPieceBytes; }
 
   // Small copies go through pinned memory, since the driver serialises those from and to any other.
@@ -139,7 +161,7 @@ class CudaLane final : public Lane {
   GpuMemory host_pages_ = allocate_plainly(kChunkBytes);
   Stream stream_ = make_stream();
   Event finished_ = make_event();
-  std::vector<Event> piece_copied_;
+
   std::vector<Delivery> deliveries_;
   size_t notes_used_ = 0;
   size_t pieces_queued_ = 0;
@@ -163,9 +185,7 @@ class CudaDevice final : public Device {
   CudaDevice(int gpu, uint32_t threads) : gpu_(gpu) {
     cudaDeviceProp properties{};
     require(cudaGetDeviceProperties(&properties, gpu), "no usable GPU");
-    require(cudaInitDevice(gpu, tune("T_BLOCK", 1) ? cudaDeviceScheduleBlockingSync : cudaDeviceScheduleYield,
-                           cudaInitDeviceFlagsAreValid),
-            "could not initialise the GPU");
+    require(cudaInitDevice(gpu, cudaDeviceScheduleYield, cudaInitDeviceFlagsAreValid), "could not initialise the GPU");
     enter();
     shared_bytes_ = properties.sharedMemPerBlockOptin;
     require(prepare_kernels(shared_bytes_), "this build cannot run on the GPU");

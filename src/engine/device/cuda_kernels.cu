@@ -147,6 +147,8 @@ __global__ void for_each_item(const Pass pass) {
   if (index < pass.count) pass(index, index + 1);
 }
 
+__global__ void signal(uint32_t* flag) { *flag = 1; }
+
 uint32_t blocks_for(uint32_t items, uint32_t per_block) { return (items + per_block - 1) / per_block; }
 
 struct Launcher {
@@ -180,6 +182,11 @@ cudaError_t prepare_kernels(size_t shared_bytes) {
   for (const auto kernel : {evaluate_pages, evaluate_spans}) {
     cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes));
   }
+  return cudaGetLastError();
+}
+
+cudaError_t launch_signal(uint32_t* flag, cudaStream_t stream) {
+  signal<<<1, 1, 0, stream>>>(flag);
   return cudaGetLastError();
 }
 

@@ -10,6 +10,8 @@
 
 #include "engine/posix.h"
 #include "kernels/evaluation.h"
+#include "kernels/join_build.h"
+#include "kernels/poison.h"
 #include "protocol/messages.h"
 
 namespace millrace::engine {
@@ -19,8 +21,9 @@ struct DeviceError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-using Kernel = std::variant<kernels::CheckPages, kernels::Evaluation, kernels::ListRows, kernels::SurveyColumn,
-                            kernels::PackWords, kernels::PackBytes>;
+using Kernel =
+    std::variant<kernels::CheckPages, kernels::Evaluation, kernels::ListRows, kernels::SurveyColumn, kernels::PackWords,
+                 kernels::PackBytes, kernels::AdoptRows, kernels::IndexRows, kernels::Poison>;
 
 // One thread's queue of work on the device. Its operations happen in order, and are complete only after finish().
 class Lane {
