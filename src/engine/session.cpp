@@ -24,19 +24,26 @@ void Session::reply(const Request& request, Answer answer, const char* text, std
   Reply message{request.verb, answer.status, request.index, answer.value, {}};
   std::snprintf(message.text, sizeof message.text, "%s", text);
   // A backend has at most one answer outstanding for each flight, and the socket has room for them all.
-  if (!send_datagram(socket(), &message, sizeof message, descriptors)) shutdown(socket(), SHUT_RDWR);
+  if (!send_datagram(socket(), &message, sizeof message, descriptors)) hang_up();
+}
+
+// The backend may go on taking and writing host buffers until it notices, so only its own close ends the session.
+void Session::hang_up() {
+  hung_up_ = true;
+  shutdown(socket(), SHUT_WR);
 }
 
 void Session::handle(const Request& request, const Descriptors& descriptors) {
   std::array<Descriptor, kMaxDescriptors> files;
   for (size_t i = 0; i < descriptors.count; ++i) files[i] = Descriptor(descriptors.values[i]);
+  if (hung_up_) return;
   try {
     if (descriptors.lost) throw std::runtime_error("the engine has too many open files");
     dispatch(request, std::move(files));
   } catch (const std::exception& error) {
     // The state of the request's flight is now unknown, so the connection ends here.
     reply(request, {Status::kFailed}, error.what());
-    shutdown(socket(), SHUT_RD);
+    hang_up();
   }
 }
 

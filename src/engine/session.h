@@ -48,10 +48,12 @@ class Session : public std::enable_shared_from_this<Session> {
   void occupy(const Request& request);
   void post(Workers& workers, const Request& request, Work work);
   void reply(const Request& request, Answer answer, const char* text = "", std::span<const int> descriptors = {});
+  void hang_up();
 
   Engine& engine_;
   const Descriptor socket_;
   const uint64_t number_;
+  std::atomic<bool> hung_up_ = false;
   std::atomic<bool> closed_ = false;
   Mapping<Mailbox> mailbox_;
   std::shared_ptr<Segment> segment_;  // the last one sent; only the server's thread touches it
