@@ -64,4 +64,5 @@ set_property(SOURCE src/engine/main.cpp src/extension/supervisor.cpp TARGET_DIRE
 add_subdirectory(bench/ceiling)
 if(MILLRACE_TESTING)
   add_subdirectory(test/unit)
+  add_subdirectory(test/fuzz EXCLUDE_FROM_ALL)
 endif()

@@ -2,6 +2,10 @@
 # shellcheck disable=SC2154  # repo comes from common.sh
 # Finds or installs PostgreSQL and the other packages that the scripts need.
 
+# The version of clang and clang-tidy. Earlier ones spend most of their time checking the system's headers.
+# shellcheck disable=SC2034
+llvm=22
+
 as_root() {
   if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }

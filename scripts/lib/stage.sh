@@ -5,7 +5,7 @@
 # A stage mirrors the installation's absolute paths, since PostgreSQL finds its other directories relative to its
 # programs. The links bin, pkglib and share at its top lead to them, and tools/ holds our other programs.
 
-# Sets build_dir, and configures CMake there. The flavour is release, testing, asan or tsan.
+# Sets build_dir, and configures CMake there. The flavour is release, testing, asan, tsan or, with clang, fuzz.
 configure() {
   local flavour=$1 options extra version identity
   case $flavour in
@@ -13,6 +13,9 @@ configure() {
     testing) options=(-DMILLRACE_TESTING=ON) ;;
     asan) options=(-DMILLRACE_TESTING=ON -DMILLRACE_CUDA=OFF "-DMILLRACE_SANITIZE=address,undefined") ;;
     tsan) options=(-DMILLRACE_TESTING=ON -DMILLRACE_CUDA=OFF -DMILLRACE_SANITIZE=thread) ;;
+    # Warnings are left to GCC: clang has some for its C++ library, and for branch-free code.
+    fuzz) options=(-DMILLRACE_TESTING=ON -DMILLRACE_CUDA=OFF -DCMAKE_CXX_FLAGS=-w
+      "-DMILLRACE_SANITIZE=address,undefined,fuzzer-no-link") ;;
     *) die "unknown flavour $flavour: choose release, testing, asan or tsan" ;;
   esac
   read -ra extra <<<"${MILLRACE_CMAKE_ARGS:-}"

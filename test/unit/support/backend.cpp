@@ -7,18 +7,6 @@
 namespace millrace::test {
 namespace {
 
-std::vector<Shape> result_shapes(const Program& program) {
-  if (program.sink != Sink::kGroups) return {program.output.columns, program.output.columns + program.output.count};
-  const GroupShape& group = program.group;
-  std::vector<Shape> shapes(group.keys, group.keys + group.key_count);
-  shapes.push_back(Shape::kWord);
-  for (const Accumulator each : std::span(group.accumulators, group.accumulator_count)) {
-    const bool is_extreme = each.kind == Accumulate::kMinimum || each.kind == Accumulate::kMaximum;
-    shapes.insert(shapes.end(), words_of(each.kind), is_extreme ? shape_of(each.order) : Shape::kWord);
-  }
-  return shapes;
-}
-
 // The same columns, and no output.
 Plan loads_of(const Heap& heap, const Plan& plan) {
   Plan loads(heap);

@@ -36,7 +36,7 @@ void Connection::send(Request request, std::span<const int> descriptors) const {
 
 bool Connection::is_dropped() const {
   char first = 0;
-  return check(recv(socket(), &first, 1, MSG_PEEK), "no reply") == 0;
+  return check(TEMP_FAILURE_RETRY(recv(socket(), &first, 1, MSG_PEEK)), "no reply") == 0;
 }
 
 Reply Connection::receive() {

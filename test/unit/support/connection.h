@@ -23,6 +23,7 @@ class Connection {
   bool is_dropped() const;
 
   int socket() const { return socket_.get(); }
+  int mailbox_file() const { return mailbox_file_.get(); }
   Control& control() const { return mailbox_->control; }
   Slot& slot(uint32_t index = 0) const { return mailbox_->slots[index]; }
   HostBuffers& host_buffers() const { return *host_buffers_; }

@@ -123,6 +123,18 @@ Plan select(const Heap& heap, const std::vector<uint16_t>& attributes) {
   return plan;
 }
 
+std::vector<Shape> result_shapes(const Program& program) {
+  if (program.sink != Sink::kGroups) return {program.output.columns, program.output.columns + program.output.count};
+  const GroupShape& group = program.group;
+  std::vector<Shape> shapes(group.keys, group.keys + group.key_count);
+  shapes.push_back(Shape::kWord);
+  for (const Accumulator each : std::span(group.accumulators, group.accumulator_count)) {
+    const bool is_extreme = each.kind == Accumulate::kMinimum || each.kind == Accumulate::kMaximum;
+    shapes.insert(shapes.end(), words_of(each.kind), is_extreme ? shape_of(each.order) : Shape::kWord);
+  }
+  return shapes;
+}
+
 JoinTableShape join_shape(const std::vector<Order>& keys, const std::vector<Shape>& others) {
   JoinTableShape shape{};
   for (const Order key : keys) {

@@ -53,6 +53,9 @@ class Plan {
 // Emits those attributes, each in the form that suits its layout.
 Plan select(const Heap& heap, const std::vector<uint16_t>& attributes);
 
+// Of the rows or the partial groups that a program gives.
+std::vector<Shape> result_shapes(const Program& program);
+
 JoinTableShape join_shape(const std::vector<Order>& keys, const std::vector<Shape>& others = {});
 
 }  // namespace millrace::test

@@ -1,0 +1,104 @@
+#include "inputs.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+namespace millrace::test {
+namespace {
+
+void describe_job(Tape& tape, JobRequest& job) {
+  tape.fields(job.memory, job.expected_groups);
+  tape.narrow<uint8_t>(job.join_count);
+  for (JoinTableShape& join : std::span(job.joins, std::min(job.join_count, kMaxJoins))) {
+    tape.array(join.key_count, join.keys);
+    tape.array(join.row.count, join.row.columns);
+  }
+}
+
+void describe_program(Tape& tape, Program& program) {
+  tape.fields(program.sink, program.constant_bytes);
+  tape.narrow<uint8_t>(program.register_count);
+  tape.narrow<uint8_t>(program.cell_count);
+  tape.narrow<uint16_t>(program.instruction_count);
+  for (Instruction& each : std::span(program.instructions, std::min(program.instruction_count, kMaxInstructions))) {
+    tape.fields(each.op, each.result, each.immediate, each.cell, each.operands, each.index);
+  }
+  tape.array(program.constant_count, program.constants);
+  tape.beside(program.constant_count, program.constant_shapes);
+  tape.array(program.attribute_count, program.attributes);
+  tape.array(program.column_count, program.columns);
+  tape.array(program.join_count, program.joins);
+  tape.array(program.output.count, program.output.columns);
+  tape.array(program.group.key_count, program.group.keys);
+  tape.beside(program.group.key_count, program.group_keys);
+  tape.array(program.group.accumulator_count, program.group.accumulators);
+  tape.beside(program.group.accumulator_count, program.arguments);
+}
+
+}  // namespace
+
+void PageInput::describe(Tape& tape) {
+  tape.fields(doublings);
+  tape.text(layouts);
+  tape.text<uint16_t>(head);
+  tape.text<uint16_t>(tail);
+}
+
+Heap PageInput::heap() const {
+  constexpr int kBlockSizes = 6;
+  Heap made({}, {}, 1024 << doublings % kBlockSizes);
+  for (const uint8_t layout : layouts) made.attributes.push_back(kLayouts[layout % std::size(kLayouts)]);
+  made.add_page();
+  const size_t tail_size = std::min(tail.size(), made.bytes.size());
+  std::copy_n(tail.begin(), tail_size, made.page(0) + made.block_size - tail_size);
+  std::copy_n(head.begin(), std::min(head.size(), made.bytes.size()), made.page(0));
+  return made;
+}
+
+void QueryInput::describe(Tape& tape) {
+  // Chained joins multiply their duplicates, and a run that is merely long would look like a hang.
+  constexpr uint8_t kMostInnerRows = 8;
+  constexpr size_t kMostJoinsWithRows = 3;
+  describe_program(tape, program);
+  tape.text<uint16_t>(constants);
+  describe_job(tape, job);
+  describe_job(tape, fed_job);
+  tape.list(inner, kMostJoinsWithRows, [&](InnerRows& rows) {
+    tape.fields(rows.count);
+    rows.count = std::min(rows.count, kMostInnerRows);
+    tape.text(rows.bytes);
+  });
+  tape.list(damage, 8, [&](Damage& each) { tape.fields(each.offset, each.byte); });
+  tape.list(tuples, 32, [&](std::string& tuple) { tape.text(tuple); });
+}
+
+Heap QueryInput::heap() const {
+  Heap made({}, {}, kPageBytes);
+  made.add_page();
+  // Twice, for duplicates that cost no input.
+  for (int copy = 0; copy < 2; ++copy) {
+    for (const std::string& tuple : tuples) made.add_tuple(tuple);
+    made.add_page();
+  }
+  for (const Damage each : damage) made.bytes[each.offset % made.bytes.size()] = each.byte;
+  return made;
+}
+
+void ConversationInput::describe(Tape& tape) {
+  tape.list(messages, 24, [&](Message& m) {
+    tape.fields(m.verb, m.flags, m.index, m.value, m.first, m.count, m.lsn, m.may_fill, m.host_buffer, m.direct, m.host,
+                m.cached, m.whole);
+  });
+  // Not the path, which the engine would look at, nor TestOrders, which a release ignores.
+  tape.fields(scan.block_count, scan.segment_blocks, scan.map_page_blocks, scan.transport, scan.checksums,
+              scan.bypass_page_cache, scan.use_cache, scan.eager_fill, scan.ordered, scan.join_table);
+  query.describe(tape);
+}
+
+void insist(bool condition, const char* what) {
+  if (condition) return;
+  std::fprintf(stderr, "broken promise: %s\n", what);
+  std::abort();
+}
+
+}  // namespace millrace::test

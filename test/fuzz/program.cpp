@@ -1,0 +1,132 @@
+// Gives the engine an arbitrary job and program and, if it accepts them, runs them over pages and over the cache.
+// There is no socket in between, which makes this much quicker than the target for messages.
+
+#include <future>
+
+#include "engine/scan.h"
+#include "inputs.h"
+
+namespace millrace::test {
+namespace {
+
+using engine::Job;
+using engine::Worker;
+
+class Bench {
+ public:
+  Bench() : engine_(*board_, engine::make_cpu_device(1)) {}
+
+  void try_out(const QueryInput& input) {
+    const Heap heap = input.heap();
+    const auto task = std::make_shared<std::packaged_task<void(Worker&)>>([&](Worker& worker) {
+      try {
+        run(worker, input, heap);
+      } catch (const engine::BadRequest&) {
+        return;
+      }
+    });
+    std::future<void> done = task->get_future();
+    engine_.workers.post({this, [task](Worker& worker) { (*task)(worker); }}, true);
+    done.get();
+    engine_.cache.evict(heap.id);
+    insist(board_->job_memory_used == 0 && board_->cache_used == 0, "a scan gives its memory back");
+  }
+
+ private:
+  static std::unique_ptr<Board> make_board() {
+    auto board = std::make_unique<Board>();
+    board->settings.block_size = QueryInput::kPageBytes;
+    board->settings.cache_bytes = board->settings.job_memory_bytes = 1 << 20;
+    return board;
+  }
+
+  static void build_joins(Worker& worker, const QueryInput& input, Job& job) {
+    for (uint32_t i = 0; i < input.job.join_count; ++i) {
+      engine::JoinTable& table = job.join(i);
+      if (i < input.inner.size()) {
+        const size_t width = table.shape().row.count;
+        const std::vector<uint8_t> bytes(input.inner[i].bytes.begin(), input.inner[i].bytes.end());
+        const size_t count = std::min<size_t>(input.inner[i].count, bytes.size() / sizeof(Word) / width);
+        table.append(worker, count, bytes);
+      }
+      table.seal(*worker.lane);
+    }
+  }
+
+  // The backend follows the offsets in what it is given, so each must stay within the buffer.
+  static void check_row(const Word* row, std::span<const Shape> shapes, std::span<const uint8_t> buffer) {
+    for (const Shape shape : shapes) {
+      const Word word = *row++;
+      insist(shape == Shape::kWord || word == kNull ||
+                 (offset_of(word) + size_of(word) <= buffer.size() &&
+                  (shape != Shape::kCell || size_of(word) == sizeof(Cell))),
+             "a delivered value lies within its buffer");
+    }
+  }
+
+  void run_chunk(Worker& worker, engine::Scan& scan, const Heap& heap, BlockSet ChunkRequest::*route, bool fill) {
+    ChunkRequest& wanted = slot_->request = {};
+    wanted.count = heap.blocks();
+    wanted.lsn = 1;
+    wanted.may_fill = fill;
+    wanted.host_buffer = route == &ChunkRequest::host ? 0 : kNoBuffer;
+    (wanted.*route).add_range(0, wanted.count);
+    wanted.whole = wanted.host;
+    if (scan.run(worker, *scan.take(wanted, Verb::kRun), nullptr, heap.bytes.data(), *slot_) != Status::kOk) return;
+
+    const std::vector<Shape> shapes = result_shapes(control_->program);
+    for (size_t i = 0; i < slot_->result.rows; ++i) {
+      const Word* row = reinterpret_cast<const Word*>(slot_->rows) + i * (shapes.size() + 1);
+      insist(static_cast<uint64_t>(row[0]) < uint64_t{wanted.count} * positions_per_block(heap.block_size),
+             "a row comes from its chunk");
+      check_row(row + 1, shapes, slot_->rows);
+    }
+  }
+
+  void drain(Worker& worker, engine::Groups& groups) {
+    const std::vector<Shape> shapes = result_shapes(control_->program);
+    while (const uint32_t count = groups.drain(*worker.lane, control_->data)) {
+      for (size_t i = 0; i < count; ++i) {
+        check_row(reinterpret_cast<const Word*>(control_->data) + i * shapes.size(), shapes, control_->data);
+      }
+    }
+  }
+
+  void run(Worker& worker, const QueryInput& input, const Heap& heap) {
+    const auto job = std::make_shared<Job>(input.job, engine_.job_memory);
+    const auto fed_job = std::make_shared<Job>(input.fed_job, engine_.job_memory);
+    build_joins(worker, input, *job);
+
+    ScanRequest& request = control_->scan;
+    request.table = heap.id;
+    request.block_count = request.segment_blocks = request.map_page_blocks = heap.blocks();
+    request.use_cache = request.eager_fill = request.ordered = true;
+    request.join_job = engine_.add_job(fed_job);
+    control_->program = input.program;
+    control_->program.constant_bytes = input.constants.size();
+    std::ranges::copy(input.constants, control_->data);
+    engine::Scan scan(engine_, *control_, job, *worker.lane);
+
+    run_chunk(worker, scan, heap, &ChunkRequest::host, false);
+    run_chunk(worker, scan, heap, &ChunkRequest::host, true);
+    run_chunk(worker, scan, heap, &ChunkRequest::cached, false);
+    job->leave();
+    if (engine::Groups* groups = job->groups_if_any()) drain(worker, *groups);
+    if (input.program.sink == Sink::kJoinTable) fed_job->join(0).seal(*worker.lane);
+  }
+
+  const std::unique_ptr<Board> board_ = make_board();
+  const std::unique_ptr<Control> control_ = std::make_unique<Control>();
+  const std::unique_ptr<Slot> slot_ = std::make_unique<Slot>();
+  engine::Engine engine_;
+};
+
+}  // namespace
+}  // namespace millrace::test
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace millrace::test;
+  static Bench bench;
+  bench.try_out(*read_input<QueryInput>(data, size));
+  return 0;
+}
