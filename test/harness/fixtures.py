@@ -97,6 +97,8 @@ def db(cluster: Cluster, connect: Callable[..., Session]) -> Iterator[Session]:
 
 @pytest.fixture(scope="module")
 def module_db(cluster: Cluster) -> Iterator[Session]:
-    """A session for making a module's tables, which go in the public schema."""
+    """A session for making a module's tables and types. They go in the public schema, and end with the module."""
     with Session(cluster) as session:
+        session.execute("CREATE ROLE module_owner SUPERUSER; SET ROLE module_owner")
         yield session
+        session.execute("RESET ROLE; DROP OWNED BY module_owner CASCADE; DROP ROLE module_owner")

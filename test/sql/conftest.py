@@ -23,8 +23,6 @@ def star(module_db):
         FROM generate_series(1, 130) AS g;
         CREATE TABLE regions AS SELECT g AS region, 'region ' || g AS title FROM generate_series(0, 3) AS g""")
     make_visible(module_db, "sales", "shops", "items", "regions")
-    yield
-    module_db.execute("DROP TABLE sales, shops, items, regions")
 
 
 @pytest.fixture

@@ -44,8 +44,6 @@ def tables(module_db):
         CREATE TABLE part1 PARTITION OF parts FOR VALUES WITH (MODULUS 2, REMAINDER 1);
         INSERT INTO parts SELECT id, v FROM facts""")
     make_visible(module_db, "facts", "kinds", "parts")
-    yield
-    module_db.execute("DROP TABLE facts, kinds, parts")
 
 
 @pytest.fixture
