@@ -1,6 +1,7 @@
 // Hash joins, against nested loops.
 
 #include <cmath>
+#include <deque>
 
 #include "fixtures.h"
 
@@ -51,6 +52,31 @@ class JoinTest : public EngineTest {
     return plan;
   }
 
+  // Makes `feeder` ready to give this backend's table, for each row of `inner`, its first attribute beside each number
+  // below kFanOut. The second attribute must be 1.
+  void begin_fanned_feed(Backend& feeder, const Heap& inner, uint64_t memory) {
+    feeder.request.join_job = backend().open_job({pair_}, memory);
+    feeder.open_job({pair_});
+    feeder.build(0, rows_of(kFanOut, [](Word i) { return Row{1, i}; }));
+    Plan feed(inner);
+    feed.probe(JoinKind::kInner, pair_, {feed.load(1)});
+    feed.match();
+    feed.emit({feed.load(0), feed.fetch(1)}, Sink::kJoinTable);
+    feeder.begin(inner, feed);
+  }
+
+  // For each key of `outer` that has matches: the key, their number and their sum.
+  Rows sum_matches(const Heap& outer) {
+    backend().require({Verb::kSeal, 0, 0});
+    Plan plan(outer);
+    const Term key = plan.load(0);
+    plan.probe(JoinKind::kInner, pair_, {key});
+    plan.match();
+    plan.aggregate({key}, {{Accumulate::kSum, plan.fetch(1)}});
+    return sorted(scan(outer, plan).rows);
+  }
+
+  static constexpr Word kFanOut = 2000;
   const JoinTableShape pair_ = join_shape({Order::kWord}, {Shape::kWord});
 };
 
@@ -139,6 +165,33 @@ TEST_P(Joins, TakeTheirInnerRowsFromAnotherScan) {
   EXPECT_EQ(scan(outer, look_up(outer)).rows, singles({-999, 70, -1}));
 }
 
+TEST_P(Joins, TakeAChunkWhoseBytesOverflowASlot) {
+  const JoinTableShape shape = join_shape({Order::kBytes}, {Shape::kBytes, Shape::kWord});
+  const std::string padding(kResultBytes / 1000, 'p');
+  const auto name = [](Word i) { return i % 100 == 3 ? Value(kNull) : Value("key " + std::to_string(i)); };
+  // Row 700 is handed back only after most of it has been written.
+  const Heap inner({kText, kInt8}, rows_of(1200, [&](Word i) { return Row{name(i), i == 700 ? kUnfit : -i}; }));
+  ASSERT_LE(inner.blocks(), Backend::kChunkBlocks);
+  Plan feed(inner);
+  feed.emit({feed.load(0, Form::kPayload), feed.constant(padding), feed.load(1)}, Sink::kJoinTable);
+  Backend feeder(local());
+  feeder.request.join_job = backend().open_job({shape});
+  const Outcome fed = feeder.scan(inner, feed, GetParam().route);
+  EXPECT_EQ(fed.handed_back, Numbers{700});
+  backend().build(0, {{name(700), padding, 7}});
+
+  const Heap outer({kText}, rows_of(1300, [&](Word i) { return Row{name(i)}; }));
+  Plan plan(outer);
+  plan.probe(JoinKind::kInner, shape, {plan.load(0, Form::kPayload)});
+  plan.match();
+  plan.emit({plan.fetch(0), plan.apply(Op::bytes_compare, {plan.fetch(1), plan.constant(padding)}), plan.fetch(2)});
+  Rows expected = rows_of(1200, [&](Word i) { return Row{name(i), 0, i == 700 ? 7 : -i}; });
+  std::erase_if(expected, [](const Row& row) { return row[0].word == kNull; });
+  const Outcome joined = scan(outer, plan);
+  EXPECT_EQ(joined.rows, expected);
+  EXPECT_EQ(joined.handed_back, Numbers{});
+}
+
 MILLRACE_SUITE(JoinTables, JoinTest, each_device());
 
 TEST_P(JoinTables, StayTooLargeOnceTheyOutgrowTheirMemory) {
@@ -160,6 +213,59 @@ TEST_P(JoinTables, OverflowASlotWithoutEffect) {
   EXPECT_EQ(backend().chunk(Route::kDirect, 0, 2).status, Status::kOverflow);
   backend().chunks(Route::kDirect, 1, 2);
   EXPECT_EQ(backend().outcome.rows, Rows(3000, {5}));
+}
+
+TEST_P(JoinTables, TakeAChunkWhoseRowsOverflowASlot) {
+  constexpr Word kRows = 180;
+  static_assert((kRows - 1) * kFanOut * 3 * sizeof(Word) > kResultBytes);
+  const Heap inner({kInt8, kInt4}, rows_of(kRows, [](Word i) { return Row{i == 5 ? kUnfit : i, 1}; }));
+  Backend feeder(local());
+  begin_fanned_feed(feeder, inner, 32 << 20);
+  ASSERT_EQ(feeder.chunk(Route::kDirect, 0, inner.blocks()).status, Status::kOk);
+  EXPECT_EQ(feeder.slot().result.fed, (kRows - 1) * kFanOut);
+  EXPECT_EQ(feeder.outcome.scanned, kRows);
+  EXPECT_EQ(feeder.outcome.handed_back, Numbers{5});
+
+  Rows expected = rows_of(kRows, [](Word i) { return Row{i, kFanOut, kFanOut * (kFanOut - 1) / 2, 0}; });
+  expected.erase(expected.begin() + 5);
+  EXPECT_EQ(sum_matches(Heap({kInt4}, rows_of(kRows + 9, [](Word i) { return Row{i}; }))), expected);
+}
+
+TEST_P(JoinTables, TakeNothingOfAChunkForWhichTheyCannotLendRoom) {
+  Heap inner({kInt8, kInt4}, rows_of(180, [](Word i) { return Row{i == 0 ? kUnfit : i, 1}; }));
+  inner.add_page();
+  inner.add_tuple(form_tuple(inner.attributes, {-1, 1}));
+  Backend feeder(local());
+  begin_fanned_feed(feeder, inner, 1 << 20);
+  EXPECT_EQ(feeder.chunk(Route::kDirect, 0, 2).status, Status::kOverflow);
+  // Its row has the position of the one that the overflowing run handed back.
+  EXPECT_EQ(feeder.chunk(Route::kDirect, 1, 1).status, Status::kOk);
+  EXPECT_EQ(feeder.outcome.handed_back, Numbers{});
+  EXPECT_EQ(sum_matches(Heap({kInt4}, singles({-1, 0, 1}))), (Rows{{-1, kFanOut, kFanOut * (kFanOut - 1) / 2, 0}}));
+}
+
+TEST_P(JoinTables, AreFedByManyBackendsAtOnce) {
+  constexpr uint32_t kFeeders = 4;
+  const uint64_t job = backend().open_job({pair_});
+  std::vector<Heap> parts;
+  for (Word part = 0; part < kFeeders; ++part) {
+    parts.emplace_back(std::vector{kInt8, kInt4}, rows_of(2000, [&](Word i) { return Row{i % 5 << 40, part}; }));
+  }
+  std::deque<Backend> feeders;
+  for (const Heap& part : parts) {
+    Plan feed(part);
+    feed.emit({feed.load(0), feed.load(1)}, Sink::kJoinTable);
+    feeders.emplace_back(local()).request.join_job = job;
+    feeders.back().begin(part, feed);
+  }
+  for (uint32_t block = 0; block < parts[0].blocks(); ++block) {
+    for (Backend& feeder : feeders) feeder.route(Route::kHost, block, 1);
+    for (const Backend& feeder : feeders) feeder.send({Verb::kRun, 0, 0});
+    for (Backend& feeder : feeders) ASSERT_EQ(feeder.receive().status, Status::kOk);
+  }
+  EXPECT_EQ(sum_matches(Heap({kInt8}, rows_of(6, [](Word i) { return Row{i << 40}; }))), rows_of(5, [](Word i) {
+              return Row{i << 40, 1600, 2400, 0};
+            }));
 }
 
 }  // namespace

@@ -169,6 +169,20 @@ TEST_P(Protocol, TakesBackWhatABackendLeavesBehind) {
   EXPECT_TRUE(eventually([&] { return board().connections == 1 && taken_host_buffers() == 0; }));
 }
 
+// Until it has read the refusal, a backend may be writing one buffer, and take another.
+TEST_P(Protocol, LeavesARefusedBackendItsHostBuffersUntilItCloses) {
+  {
+    Backend refused(local());
+    refused.take_host_buffer();
+    EXPECT_TRUE(failed_with(refused.ask({Verb::kRun, kSlotCount, 0}), "slot number"));
+    EXPECT_TRUE(refused.is_dropped());
+    EXPECT_EQ(scan(heap_, plan_).rows, rows_);
+    EXPECT_EQ(taken_host_buffers(), 1);
+    refused.take_host_buffer();
+  }
+  EXPECT_TRUE(eventually([&] { return board().connections == 1 && taken_host_buffers() == 0; }));
+}
+
 TEST_P(Protocol, ReloadsAProgramWithItsSlotsSet) {
   const auto below_bound = [&](Word bound) {
     Plan plan(heap_);
