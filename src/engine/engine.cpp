@@ -56,10 +56,11 @@ Engine::Engine(Board& shared_board, std::unique_ptr<Device> chosen)
       job_memory(*device, job_memory_limit(board.settings, device->traits()), board.job_memory_used,
                  [this](size_t size) { return cache.give_way(size); }),
       fixed_memory(*device, UINT64_MAX / 2, fixed_used_, [this](size_t size) { return cache.give_way(size); }),
-      chunk_memory(
-          device->allocate_chunk_memory(size_t{buffer_count(device->traits())} * device->traits().chunk_bytes)),
-      chunk_buffers(chunk_memory.bytes, device->traits().chunk_bytes),
-      transports(*device, chunk_memory),
+      chunk_memory(device->allocate_chunk_memory(size_t{buffer_count(device->traits())} * device->traits().chunk_bytes +
+                                                 Transports::kTrialBytes)),
+      chunk_buffers(chunk_memory.bytes.first(chunk_memory.bytes.size() - Transports::kTrialBytes),
+                    device->traits().chunk_bytes),
+      transports(device->traits(), chunk_memory, block_size),
       // A job of an earlier engine must not be mistaken for one of this.
       last_job_(uint64_t{board.starts} << 40),
       workers(*device, fixed_memory, device->traits().lanes, "millrace worker"),

@@ -83,12 +83,15 @@ ReadChunk Scan::read(Worker& worker, const ChunkRequest& chunk, Segment& segment
 
   BlockSet missing;
   missing.clear(chunk.count);
+  BlockSet by_peer;
+  by_peer.clear(chunk.count);
   Read read{segment,
             chunk.first % request_.segment_blocks,
             block_size,
             runs,
             {buffer.get(), size_t{chunk.count} * block_size},
-            missing};
+            missing,
+            by_peer};
   const bool struck = kTesting && test.block - chunk.first < chunk.count;
   if (struck && test.pause_after > 0) {
     read.pause_at = uint64_t{test.block % request_.segment_blocks} * block_size + test.pause_after;
@@ -96,7 +99,6 @@ ReadChunk Scan::read(Worker& worker, const ChunkRequest& chunk, Segment& segment
   }
   result.transport = engine_.transports.choose(segment, request_, block_size, cached, lane);
   engine_.transports.get(result.transport).read(read, lane);
-  result.peer_blocks = read.peer_blocks;
   if (struck && test.suffers(Fault::kReadError)) missing.add_range(0, chunk.count);
   if (struck && test.suffers(Fault::kShortRead)) missing.add_range(test.block - chunk.first, chunk.count);
   result.read_ns = nanoseconds_since(start);
@@ -111,9 +113,11 @@ ReadChunk Scan::read(Worker& worker, const ChunkRequest& chunk, Segment& segment
   lane.finish();
 
   result.rejected.clear(chunk.count);
+  result.peer_blocks = 0;
   for (uint32_t block = 0; block < chunk.count; ++block) {
     if (!chunk.direct.has(block) || missing.has(block)) copy.verdicts[block] = kernels::kRejected;
     if (chunk.direct.has(block) && copy.verdicts[block] == kernels::kRejected) result.rejected.add(block);
+    result.peer_blocks += by_peer.has(block) && copy.verdicts[block] != kernels::kRejected;
   }
   result.copy_ns = nanoseconds_since(start) - result.read_ns;
   return copy;

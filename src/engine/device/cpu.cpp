@@ -4,6 +4,7 @@
 #include <cstring>
 #include <vector>
 
+#include "engine/device/bar.h"
 #include "engine/device/cpu_rows.h"
 #include "engine/device/device.h"
 #include "engine/host_limits.h"
@@ -27,17 +28,23 @@ void check_pages(const CheckPages& check) {
 
 class CpuLane final : public Lane {
  public:
-  explicit CpuLane(uint32_t index) : rows_(index) {}
+  CpuLane(uint32_t index, bool on_bar) : rows_(index), on_bar_(on_bar) {}
 
   void upload(void* to, const void* from, size_t size) override { std::memcpy(to, from, size); }
   void download(void* to, const void* from, size_t size) override { std::memcpy(to, from, size); }
   void copy(void* to, const void* from, size_t size) override { std::memcpy(to, from, size); }
   void zero(void* to, size_t size) override { std::memset(to, 0, size); }
-  void produce(std::span<uint8_t> to, const Producer& producer) override { producer(to, 0); }
   const uint8_t* reach(std::span<const uint8_t> pinned) override { return pinned.data(); }
   void finish() override {}
   void abort() override {}
   uint32_t* abandoned() override { return &abandoned_; }
+
+  void produce(std::span<uint8_t> to, const Producer& producer) override {
+    if (!on_bar_) return producer(to, 0);
+    const Mapping<uint8_t> piece = map<uint8_t>(to.size());  // O_DIRECT cannot reach a BAR
+    producer({piece.get(), to.size()}, 0);
+    std::memcpy(to.data(), piece.get(), to.size());
+  }
 
   void launch(const Kernel& kernel) override {
     std::visit([this](const auto& work) { run(work); }, kernel);
@@ -88,6 +95,7 @@ class CpuLane final : public Lane {
   }
 
   CpuRows rows_;
+  bool on_bar_;
   std::vector<Word> registers_;
   uint32_t abandoned_ = 0;
 };
@@ -97,7 +105,7 @@ class CpuDevice final : public Device {
   explicit CpuDevice(uint32_t threads)
       : traits_{.kind = DeviceKind::kCpu,
                 .name = "CPU threads",
-                .pci_address = "",
+                .pci_address = bar_ ? bar_->pci_address : "",
                 .memory = usable_memory(),
                 .lanes = threads,
                 .chunk_bytes = 2 << 20,
@@ -105,12 +113,15 @@ class CpuDevice final : public Device {
                 .window = 2 * threads + 4} {}
 
   const DeviceTraits& traits() const override { return traits_; }
-  std::unique_ptr<Lane> make_lane(uint32_t index) override { return std::make_unique<CpuLane>(index); }
+  std::unique_ptr<Lane> make_lane(uint32_t index) override {
+    return std::make_unique<CpuLane>(index, bar_.has_value());
+  }
   void pin(std::span<uint8_t> /*host*/) override {}
   uint8_t* allocate(size_t size) override { return static_cast<uint8_t*>(std::aligned_alloc(64, round_up(size, 64))); }
   void release(uint8_t* memory) noexcept override { std::free(memory); }
 
   ChunkMemory allocate_chunk_memory(size_t size) override {
+    if (bar_) return bar_->allocate(size);
     const std::shared_ptr<uint8_t> memory = map<uint8_t>(size);
     return {{memory.get(), size}, memory, []() -> Descriptor {
               throw std::runtime_error("the CPU device has no memory on a PCIe device");
@@ -118,6 +129,7 @@ class CpuDevice final : public Device {
   }
 
  private:
+  std::optional<Bar> bar_ = Bar::ordered();
   DeviceTraits traits_;
 };
 

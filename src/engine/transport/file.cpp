@@ -40,11 +40,7 @@ class FileTransport final : public Transport {
 
   void read(const Read& read, Lane& lane) override {
     const int file = direct_ ? read.segment.direct() : read.segment.buffered();
-    // One longer read is cheaper than two with a small gap, and far cheaper on a drive.
-    const uint32_t bridged = (direct_ ? 128 << 10 : 32 << 10) / read.block_size;
-    for (size_t i = 0; i < read.runs.size(); ++i) {
-      BlockRun run = read.runs[i];
-      while (i + 1 < read.runs.size() && read.runs[i + 1].begin - run.end <= bridged) run.end = read.runs[++i].end;
+    for (const BlockRun run : bridge(read, direct_ ? kDriveGapBytes : 32 << 10)) {
       const size_t start = size_t{run.begin} * read.block_size;
       lane.produce(read.to.subspan(start, size_t{run.end - run.begin} * read.block_size), [&](std::span<uint8_t> piece,
                                                                                               size_t at) {

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/cache_range.h"
 #include "engine/device/device.h"
@@ -20,6 +21,7 @@ class Segment {
 
   int buffered() const { return buffered_.get(); }
   int direct() const { return direct_.get(); }
+  uint64_t size() const;
 
   // Whether a sample of these bytes is in the page cache. For one thread only.
   bool seems_cached(uint64_t offset, uint64_t size);
@@ -49,11 +51,18 @@ struct Read {
   std::span<const BlockRun> runs;
   std::span<uint8_t> to;  // within the ChunkMemory
   BlockSet& missing;      // gains each block that did not arrive whole
+  BlockSet& by_peer;      // gains each block that the drive itself was to write into the device
   // In a test build: reads stop at this offset of the file until the function returns.
   std::optional<uint64_t> pause_at = {};
   std::function<void()> pause = {};
-  mutable uint32_t peer_blocks = 0;  // set to how many blocks the drive itself wrote into the device
 };
+
+// One longer read is cheaper than two with a small gap, and far cheaper on a drive.
+inline constexpr uint32_t kDriveGapBytes = 128 << 10;
+std::vector<BlockRun> bridge(const Read& read, uint32_t gap_bytes);
+
+// Comes before and after writes by another PCIe device.
+void poison(const Read& read, kernels::Poison::Step step, Lane& lane);
 
 class Transport {
  public:
@@ -63,12 +72,17 @@ class Transport {
   virtual std::optional<std::string> obstacle(Segment& segment, const ScanRequest& scan, Lane& lane) = 0;
   // What a DBA should know of how it serves the file.
   virtual std::string remark(Segment& /*segment*/) { return ""; }
-  // Whether `auto` should pick it, given that it can serve.
+  // Whether `auto` should pick it, if it can serve.
   virtual bool is_worthwhile(Segment& /*segment*/) { return true; }
   // The blocks are on the device once the lane has finished.
   virtual void read(const Read& read, Lane& lane) = 0;
 };
 
 std::unique_ptr<Transport> make_file_transport(bool direct);
+// `canary` and `trial` are parts of the chunk memory that nothing else uses.
+std::unique_ptr<Transport> make_p2p_transport(const DeviceTraits& device, const ChunkMemory& memory,
+                                              std::span<uint8_t> canary);
+std::unique_ptr<Transport> make_cufile_transport(const DeviceTraits& device, std::span<uint8_t> buffers,
+                                                 std::span<uint8_t> trial);
 
 }  // namespace millrace::engine

@@ -8,21 +8,20 @@ namespace millrace::engine {
 
 using enum TransportKind;
 
-Transports::Transports(Device& /*device*/, const ChunkMemory& /*memory*/) : cacheable_bytes_(usable_memory() / 2) {
+Transports::Transports(const DeviceTraits& device, const ChunkMemory& memory, uint32_t block_size)
+    : cacheable_bytes_(usable_memory() / 2) {
+  const std::span buffers = memory.bytes.first(memory.bytes.size() - kTrialBytes);
+  const std::span trials = memory.bytes.last(kTrialBytes);
+  all_[static_cast<int>(kP2p)] = make_p2p_transport(device, memory, trials.first(block_size));
+  all_[static_cast<int>(kCufile)] = make_cufile_transport(device, buffers, trials.last(kTrialBytes / 2));
   all_[static_cast<int>(kDirect)] = make_file_transport(true);
   all_[static_cast<int>(kBuffered)] = make_file_transport(false);
-}
-
-std::optional<std::string> Transports::obstacle(TransportKind kind, Segment& segment, const ScanRequest& scan,
-                                                Lane& lane) {
-  if (!all_[static_cast<int>(kind)]) return "this build of pg_millrace lacks it";
-  return get(kind).obstacle(segment, scan, lane);
 }
 
 TransportKind Transports::choose(Segment& segment, const ScanRequest& scan, uint32_t block_size, bool cached,
                                  Lane& lane) {
   if (scan.transport != kAuto) {
-    if (const auto why = obstacle(scan.transport, segment, scan, lane)) {
+    if (const auto why = get(scan.transport).obstacle(segment, scan, lane)) {
       throw std::runtime_error(std::string("transport \"") + kTransportNames[static_cast<int>(scan.transport)] +
                                "\" cannot serve: " + *why);
     }
@@ -32,7 +31,7 @@ TransportKind Transports::choose(Segment& segment, const ScanRequest& scan, uint
   if (!scan.bypass_page_cache && (cached || uint64_t{scan.block_count} * block_size <= cacheable_bytes_))
     return kBuffered;
   for (const TransportKind kind : {kP2p, kCufile, kDirect}) {
-    if (!obstacle(kind, segment, scan, lane) && get(kind).is_worthwhile(segment)) return kind;
+    if (get(kind).is_worthwhile(segment) && !get(kind).obstacle(segment, scan, lane)) return kind;
   }
   return kBuffered;
 }
@@ -40,7 +39,7 @@ TransportKind Transports::choose(Segment& segment, const ScanRequest& scan, uint
 void Transports::inspect(Segment& segment, const ScanRequest& scan, Lane& lane, TransportReport& report) {
   report = {};
   for (const TransportKind kind : {kP2p, kCufile, kDirect, kBuffered}) {
-    const auto why = obstacle(kind, segment, scan, lane);
+    const auto why = get(kind).obstacle(segment, scan, lane);
     auto& text = (why ? report.obstacles : report.remarks)[static_cast<int>(kind)];
     std::snprintf(text, sizeof text, "%s", why ? why->c_str() : get(kind).remark(segment).c_str());
   }
