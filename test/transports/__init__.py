@@ -1,0 +1,1 @@
+"""The transports that need a GPU or a library, and what is said where they cannot serve."""
