@@ -174,7 +174,7 @@ def sorts_states(plan):
         pytest.param("sum(price)", {}, id="one table"),
         pytest.param("sum(price)", {"millrace.work_mem": "64kB", "work_mem": "64kB"}, id="flushed"),
         pytest.param("sum(round(price, id % 3))", {}, id="several scales"),
-        pytest.param("sum(CASE WHEN id % 97 = 0 THEN 1e45 ELSE 1 END)", {}, id="rows handed back"),
+        pytest.param("count(CASE WHEN id % 97 = 0 THEN price * 1e35 END)", {}, id="rows handed back"),
     ],
 )
 @pytest.mark.parametrize("keys", ["id % 4001", "note", "shop, nullif(id % 301, 5)"])
