@@ -9,7 +9,7 @@
 namespace millrace::engine {
 namespace {
 
-constexpr uint32_t kReaders = 8;
+constexpr uint32_t kReaders = 16;
 
 uint64_t cache_limit(const EngineSettings& settings, const DeviceTraits& device) {
   if (settings.cache_bytes >= 0) return settings.cache_bytes;

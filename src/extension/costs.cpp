@@ -69,7 +69,7 @@ Estimate estimate_blocks(const RelOptInfo* rel, Relation relation, const Bitmaps
   const double engine = on_gpu() ? 0.15 * direct + 0.05 * host + 0.002 * cached
                                  : (0.6 * direct + 0.15 * host + 0.04 * cached) / cpu_speedup();
   const double unchecked_rows = rel->tuples * (1 - rel->allvisfrac) * (1 - cached);
-  return {0, pages * engine, pages * (0.04 * direct + 0.6 * host) + unchecked_rows * cpu_operator_cost};
+  return {0, pages * engine, pages * (0.04 * direct + 0.8 * host) + unchecked_rows * cpu_operator_cost};
 }
 
 Estimate estimate_device_work(Cost cost) { return {0, cost * (on_gpu() ? 0.005 : 0.2 / cpu_speedup()), 0}; }

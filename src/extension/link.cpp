@@ -28,6 +28,7 @@ struct {
   size_t size = 0;
   uint32_t engine_start = 0;
   uint32_t first_tried = 0;
+  uint32_t faulted_bytes[kMaxHostBuffers] = {};
 } host;
 
 bool map_host_buffers(int descriptor, uint32_t engine_start) {
@@ -198,7 +199,14 @@ std::optional<uint32_t> Link::take_host_buffer() {
   return std::nullopt;
 }
 
-uint8_t* Link::host_buffer(uint32_t index) const { return host.buffers->buffer(index); }
+// A parallel worker lives for one query, and would spend much of it in page faults taken one at a time.
+uint8_t* Link::host_buffer(uint32_t index, uint32_t bytes) const {
+  if (bytes > host.faulted_bytes[index]) {
+    madvise(host.buffers->buffer(index), bytes, MADV_POPULATE_READ);
+    host.faulted_bytes[index] = bytes;
+  }
+  return host.buffers->buffer(index);
+}
 
 void with_segment(Relation relation, BlockNumber segment, void (*use)(std::span<const int>, void*), void* context) {
   const char* path = compat::segment_path(relation, segment);

@@ -31,7 +31,7 @@ class Link {
   void wait(bool briefly = false);
 
   std::optional<uint32_t> take_host_buffer();
-  uint8_t* host_buffer(uint32_t index) const;
+  uint8_t* host_buffer(uint32_t index, uint32_t bytes) const;
 
  private:
   static void release_all(ResourceReleasePhase phase, bool commit, bool top_level, void* argument);

@@ -198,8 +198,8 @@ bool Router::submit_run(Chunk& chunk) {
     const std::optional<uint32_t> buffer = link_.take_host_buffer();
     if (!buffer) return false;
     request.host_buffer = *buffer;
-    chunk.host_rows =
-        host_route_.copy(chunk.first, request.host, chunk.count, link_.host_buffer(*buffer), &request.whole);
+    chunk.host_rows = host_route_.copy(chunk.first, request.host, chunk.count,
+                                       link_.host_buffer(*buffer, host_blocks * BLCKSZ), &request.whole);
   }
   chunk.stage = Stage::kRunning;
   link_.send({Verb::kRun, chunk.slot, 0});
