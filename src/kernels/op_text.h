@@ -40,6 +40,28 @@ MILLRACE_SHARED uint32_t next_character(Bytes text, uint32_t at, bool utf8) {
   return at;
 }
 
+// PostgreSQL steps by the length that a first byte announces, stops at a zero byte, and refuses a character that is cut
+// short. That agrees with next_character only on text that passes this check, which stored text need not.
+MILLRACE_SHARED bool is_well_formed(Bytes text, bool utf8) {
+  for (uint32_t at = 0; utf8 && at < text.size;) {
+#ifndef __CUDA_ARCH__
+    constexpr uint64_t kOnes = 0x0101010101010101;
+    if (at + 8 <= text.size) {
+      if (const uint64_t bytes = eight_bytes(text.data + at); ((bytes | (bytes - kOnes)) & kOnes << 7) == 0) {
+        at += 8;
+        continue;
+      }
+    }
+#endif
+    const uint8_t first = text.data[at];
+    if (first == 0 || (first & 0xC0) == 0x80 || first >= 0xF8) return false;
+    const uint32_t end = at + 1 + (first >= 0xC0) + (first >= 0xE0) + (first >= 0xF0);
+    at = next_character(text, at, true);
+    if (at != end) return false;
+  }
+  return true;
+}
+
 // The offset `count` characters after `at`, or the end.
 MILLRACE_SHARED uint32_t skip_characters(Bytes text, uint32_t at, Word count, bool utf8) {
   if (count <= 0) return at;
@@ -71,6 +93,7 @@ MILLRACE_SHARED Word trim_padding(Word a, Extra) {
 MILLRACE_SHARED_CALL Word text_length(Word a, Extra utf8) {
   const Bytes text = bytes_of(a);
   if (utf8.immediate == 0) return text.size;
+  if (!is_well_formed(text, true)) return kUnfit;
   Word count = 0;
   for (uint32_t i = 0; i < text.size; ++i) count += (text.data[i] & 0xC0) != 0x80;
   return count;
@@ -78,11 +101,12 @@ MILLRACE_SHARED_CALL Word text_length(Word a, Extra utf8) {
 
 MILLRACE_SHARED_CALL Word text_from(Word a, Word start, Extra utf8) {
   const Bytes text = bytes_of(a);
+  if (!is_well_formed(text, utf8.immediate)) return kUnfit;
   return slice(text, skip_characters(text, 0, Word{static_cast<int32_t>(start)} - 1, utf8.immediate), text.size);
 }
 
 MILLRACE_SHARED_CALL Word text_from_for(Word a, Word start, Word count, Extra utf8) {
-  if (count < 0) return kUnfit;
+  if (count < 0 || !is_well_formed(bytes_of(a), utf8.immediate)) return kUnfit;
   const Bytes text = bytes_of(a);
   const Word before = Word{static_cast<int32_t>(start)} - 1;
   const uint32_t begin = skip_characters(text, 0, before, utf8.immediate);
@@ -90,12 +114,14 @@ MILLRACE_SHARED_CALL Word text_from_for(Word a, Word start, Word count, Extra ut
 }
 
 MILLRACE_SHARED_CALL Word text_left(Word a, Word count, Extra utf8) {
+  if (!is_well_formed(bytes_of(a), utf8.immediate)) return kUnfit;
   const Word kept = count < 0 ? text_length(a, utf8) + count : count;
   return slice(bytes_of(a), 0, skip_characters(bytes_of(a), 0, kept, utf8.immediate));
 }
 
 MILLRACE_SHARED_CALL Word text_right(Word a, Word count, Extra utf8) {
   if (count <= INT32_MIN) return kUnfit;  // PostgreSQL's negation wraps there
+  if (!is_well_formed(bytes_of(a), utf8.immediate)) return kUnfit;
   const Word dropped = count < 0 ? -count : text_length(a, utf8) - count;
   return slice(bytes_of(a), skip_characters(bytes_of(a), 0, dropped, utf8.immediate), size_of(a));
 }
