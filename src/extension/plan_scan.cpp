@@ -9,6 +9,7 @@ extern "C" {
 #include "access/sysattr.h"
 #include "access/table.h"
 #include "access/tableam.h"
+#include "access/xact.h"
 #include "catalog/catalog.h"
 #include "commands/extension.h"
 #include "optimizer/clauses.h"
@@ -116,11 +117,19 @@ std::optional<Obstacle> query_obstacle(const PlannerInfo* root) {
   }
   if (compat::snapshots_can_be_too_old())
     return {{"old_snapshot_threshold is set", "Set old_snapshot_threshold to -1 and restart the server."}};
-  if (!settings::force && !enable_seqscan) return {{"enable_seqscan is off", "Set enable_seqscan to on."}};
+  if (!enable_seqscan) return {{"enable_seqscan is off", "Set enable_seqscan to on."}};
   if (!settings::force && !board().ready) return {{"the engine is not running", "See millrace_check()."}};
   if (!OidIsValid(get_extension_oid("pg_millrace", true)))
     return {{"the extension is not created in this database", "Run CREATE EXTENSION pg_millrace."}};
   return std::nullopt;
+}
+
+// Whether PostgreSQL would find the table's rows by an index or by their TIDs. Its cheapest paths come first.
+bool is_looked_up(const RelOptInfo* rel) {
+  for (const Path* path : items<Path>(rel->pathlist)) {
+    if (path->param_info == nullptr) return path->pathtype != T_SeqScan && path->pathtype != T_CustomScan;
+  }
+  return false;
 }
 
 std::optional<Obstacle> table_obstacle(const PlannerInfo* root, const RelOptInfo* rel, const RangeTblEntry* entry,
@@ -135,6 +144,10 @@ std::optional<Obstacle> table_obstacle(const PlannerInfo* root, const RelOptInfo
   if (entry->tablesample != nullptr) return {{"it is sampled", "Leave TABLESAMPLE out."}};
   if (bms_is_member(static_cast<int>(rel->relid), root->all_result_relids))
     return {{"the query changes it", "Find the rows' keys in a materialized CTE, and change the rows by key."}};
+  if (IsolationIsSerializable() && is_looked_up(rel)) {
+    return {{"under SERIALIZABLE a scan of the whole table would make more transactions fail than its index does",
+             "Use REPEATABLE READ."}};
+  }
   if (!bms_is_empty(rel->lateral_relids)) return {{"it has lateral references", "Write it as an ordinary join."}};
   Bitmapset* read = nullptr;
   pull_varattnos(expressions, rel->relid, &read);

@@ -158,6 +158,20 @@ def test_write_skew_is_detected(race, connect, sql, write_first):
     assert sessions[1].connection.pgconn.exec_(b"COMMIT").error_field(ord("C")) == b"40001"
 
 
+@pytest.mark.checksums(False)
+def test_serializable_lookups_keep_their_narrow_locks(race, connect):
+    race.admin.execute("CREATE INDEX ON t (id)")
+    sessions = {1: race.reader, 100: connect()}
+    for own, session in sessions.items():
+        session.execute("BEGIN ISOLATION LEVEL SERIALIZABLE")
+        assert not session.explain(f"SELECT v FROM t WHERE id = {own}").providers
+    for own, session in sessions.items():
+        session.execute(f"DELETE FROM t WHERE id = {own}")
+    for session in sessions.values():
+        session.execute("COMMIT")
+    assert race.reader.explain("SELECT v FROM t WHERE id = 2").in_engine
+
+
 def assert_host_route(session, sql):
     _, plan = session.traced(sql)
     assert plan.in_engine and plan.host == plan.blocks >= BLOCKS, plan
