@@ -7,7 +7,7 @@ import pytest
 
 from harness.cluster import wait_until
 from harness.pause import PAUSES
-from harness.routes import make_warm
+from harness.routes import make_visible, make_warm
 from races.staging import BLOCKS, CHANGES, ROWS, SETTINGS, TOTALS, Race
 
 pytestmark = pytest.mark.checksums(False)
@@ -33,6 +33,38 @@ def test_a_change_and_vacuum_between_queries(race, change, sql):
     race.vacuum()
     race.scan(sql).check(cached=0)
     race.scan(sql).check(cached=BLOCKS)
+
+
+@pytest.mark.parametrize("omission", ["none", "cache_lsn_check"])
+@pytest.mark.parametrize("sides", ["t LEFT JOIN d", "d LEFT JOIN t"])
+def test_either_side_of_a_join_changes_between_queries(race, sides, omission):
+    sql = f"SELECT t.v, count(*), sum(n) FROM {sides} ON t.v = n % 8 GROUP BY 1"
+    race.admin.execute("CREATE TABLE d AS SELECT generate_series(1, 20) AS n")
+    make_visible(race.admin, "d")
+    race.scan(sql).check()
+    assert race.scan(sql).check(cached=BLOCKS + 1).joins_in_backend() == 0
+    race.writer.execute(CHANGES["update"])
+    race.vacuum()
+    race.omit(omission)
+    if omission == "none":
+        race.scan(sql).check(cached=1)
+    else:
+        assert race.scan(sql).wrong_rows
+
+
+def test_a_tiny_cache_under_changes(new_cluster, connect):
+    race = Race(connect(new_cluster({**SETTINGS, "millrace.cache_size": "1MB"})), connect)
+    race.reader.set({"millrace.use_cache": "on", "millrace.chunk_size": "256kB"})
+    race.grow(1000, 20_000)
+    sql = "SELECT v, count(*), sum(id), sum(length(pad)) FROM t GROUP BY v"
+    for turn in range(3):
+        race.writer.execute(f"UPDATE t SET v = -v WHERE id % 1000 = {turn}")
+        race.vacuum()
+        # A range that keeps changing must stand still for some scans before it is filled again.
+        for _ in range(20):
+            if (plan := race.scan(sql).check()).cached:
+                break
+        assert 0 < plan.cached < plan.blocks, plan
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,20 @@ import pytest
 
 from harness.cluster import wait_until
 from harness.pause import PausedScan
+from harness.plan import AGGREGATE, JOIN, SCAN
 from harness.processes import open_files
 from harness.routes import make_cold, make_visible
 from harness.session import Session
 
 pytestmark = pytest.mark.checksums(False)
 QUERY = "SELECT id FROM t WHERE id > 0"
+SHAPES = {
+    "scan": (QUERY, SCAN),
+    "groups": ("SELECT id % 9, count(*) FROM t GROUP BY 1", AGGREGATE),
+    "join": ("SELECT id FROM t LEFT JOIN generate_series(1, 9) AS n ON n = id", JOIN),
+    # The first block to be read is the inner side's, so its join table is half built.
+    "inner_side": ("SELECT count(*) FROM t AS a JOIN t AS b USING (id)", AGGREGATE),
+}
 
 
 @pytest.fixture
@@ -40,19 +48,26 @@ def db(cluster, connect):
     assert cluster.engine_pid() == engine
 
 
-def assert_still_reads_directly(db):
-    assert db.compare(QUERY).direct > 0
+@pytest.fixture(params=SHAPES)
+def sql(request, db):
+    sql, node = SHAPES[request.param]
+    assert node in db.explain(sql, analyze=False).providers
+    return sql
 
 
-def test_cancel(db, cluster):
-    with PausedScan(db, QUERY, "mid_page", 0) as scan:
+def assert_still_reads_directly(db, sql):
+    assert db.compare(sql).direct > 0
+
+
+def test_cancel(db, cluster, sql):
+    with PausedScan(db, sql, "mid_page", 0) as scan:
         cluster.psql(f"SELECT pg_cancel_backend({db.pid})")
         assert scan.result()[0].sqlstate == "57014"
-    assert_still_reads_directly(db)
+    assert_still_reads_directly(db, sql)
 
 
-def test_termination(db, cluster):
-    with PausedScan(db, QUERY, "mid_page", 0) as scan:
+def test_termination(db, cluster, sql):
+    with PausedScan(db, sql, "mid_page", 0) as scan:
         cluster.psql(f"SELECT pg_terminate_backend({db.pid})")
         with pytest.raises(psycopg.OperationalError, match="administrator command"):
             scan.result()
@@ -69,10 +84,10 @@ def test_a_consumer_that_stops_early(db, sql):
     assert db.compare(sql, ordered=True).direct > 0
 
 
-def test_engine_death(db, cluster):
+def test_engine_death(db, cluster, sql):
     engine = cluster.engine_pid()
-    with PausedScan(db, QUERY, "mid_page", 0) as scan:
+    with PausedScan(db, sql, "mid_page", 0) as scan:
         os.kill(engine, signal.SIGKILL)
         cluster.wait_for_engine(other_than=engine)
     assert "engine ended" in scan.result()[0].message
-    assert_still_reads_directly(db)
+    assert_still_reads_directly(db, sql)
