@@ -27,7 +27,7 @@ class Filler {
     spare_lines_ = lines.in(base);
     tuples_ = tuples.in(base);
     first_pass_ = {
-        count_,         program.on_device(), {}, false, tuples_, cursors.in(base), values.in(base), cells.in(base),
+        count_,         program.on_device(), {}, {}, false, tuples_, cursors.in(base), values.in(base), cells.in(base),
         codes.in(base), surveys.in(base)};
   }
 
@@ -60,6 +60,8 @@ class Filler {
     for (size_t i = 0; i < indexes.size(); ++i) {
       kernels::SurveyColumn& pass = passes.emplace_back(first_pass_);
       pass.column = column(indexes[i]);
+      pass.shortcut = kernels::find_shortcut(
+          program_.host().attributes, std::exchange(last_attribute_, pass.column.attribute), pass.column.attribute);
       pass.is_bytes = shape_of(pass.column.form) != Shape::kWord;
       pass.values += i * count_;
       pass.codes += i * count_;
@@ -136,6 +138,7 @@ class Filler {
   uint16_t* spare_lines_;
   Word* tuples_;
   kernels::SurveyColumn first_pass_{};
+  uint16_t last_attribute_ = 0;
 };
 
 }  // namespace

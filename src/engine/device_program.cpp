@@ -5,21 +5,13 @@
 namespace millrace::engine {
 namespace {
 
-// A stretch is a run of fixed-length attributes none of which needs more alignment than the first, so that the
-// padding inside it is the same in every tuple.
-void find_strides(kernels::LoadedProgram& program) {
-  for (uint32_t first = 0, end = 0; first < program.attribute_count; first = std::max(end, first + 1)) {
-    uint32_t size = 0;
-    for (end = first; end < program.attribute_count && size < 16'384; ++end) {
-      const Attribute attribute = program.attributes[end];
-      if (attribute.length < 0 || attribute.alignment > program.attributes[first].alignment) break;
-      size = round_up(size, attribute.alignment);
-      program.strides[end].bytes = size;
-      size += attribute.length;
-    }
-    for (uint32_t i = first; i < end; ++i) {
-      program.strides[i] = {static_cast<uint16_t>(end - i), static_cast<uint16_t>(size - program.strides[i].bytes)};
-    }
+void find_shortcuts(kernels::LoadedProgram& program) {
+  uint16_t previous = 0;
+  for (const Instruction& instruction : std::span(program.instructions, program.instruction_count)) {
+    if (instruction.op != Op::load) continue;
+    const uint16_t attribute = program.columns[instruction.index].attribute;
+    program.shortcuts[instruction.index] = kernels::find_shortcut(program.attributes, previous, attribute);
+    previous = attribute;
   }
 }
 
@@ -36,7 +28,7 @@ DeviceProgram::DeviceProgram(const Program& program, std::span<const uint8_t> da
   if (!memory_) throw std::bad_alloc();
   uint8_t* device_bytes = memory_.get() + sizeof(kernels::LoadedProgram);
   kernels::LoadedProgram loaded{program_, {}};
-  find_strides(loaded);
+  find_shortcuts(loaded);
   for (uint32_t i = 0; i < loaded.constant_count; ++i) {
     if (loaded.constant_shapes[i] != Shape::kWord)
       loaded.constants[i] = rebase(loaded.constants[i], nullptr, device_bytes);

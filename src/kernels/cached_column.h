@@ -91,6 +91,7 @@ struct SurveyColumn {
   uint32_t count;
   const LoadedProgram* program;
   Column column;
+  Shortcut shortcut;
   bool is_bytes;
   const Word* tuples;
   Cursor* cursors;
@@ -106,7 +107,7 @@ struct SurveyColumn {
     const SurveyColumn self = *this;
     for (uint32_t row = begin; row < end; ++row) {
       const Word value =
-          load_attribute(*self.program, self.column, self.tuples[row], self.cursors[row], self.cells + row);
+          load_attribute(*self.program, self.column, shortcut, self.tuples[row], self.cursors[row], self.cells + row);
       self.values[row] = value;
       if (is_special(value)) {
         unfit |= value != kNull;

@@ -19,12 +19,27 @@ struct HeapLoader {
   template <class Rows>
   MILLRACE_SHARED void load(const Evaluation& work, Rows& rows, uint32_t index, Word* out, Cell* cells) const {
     const LoadedProgram& program = *work.program;
-    const Column column = program.columns[index];
+    const Form form = program.columns[index].form;
+#ifndef __CUDA_ARCH__
+    // The commonest forms get loops of their own.
+    if (form == Form::kInteger) return load(program, rows, index, Form::kInteger, out, cells);
+    if (form == Form::kDecimal) return load(program, rows, index, Form::kDecimal, out, cells);
+#endif
+    load(program, rows, index, form, out, cells);
+  }
+
+ private:
+  template <class Rows>
+  MILLRACE_SHARED void load(const LoadedProgram& program, Rows& rows, uint32_t index, Form form, Word* out,
+                            Cell* cells) const {
+    Column column = program.columns[index];
+    column.form = form;
+    const Shortcut& shortcut = program.shortcuts[index];
     const HeapLoader self = *this;
     rows.each_in_turn([&](uint32_t row) {
       const Word place = self.places[row];
       auto cursor = static_cast<Cursor>(place);
-      out[row] = load_attribute(program, column, self.tuples[row], cursor, cells + row);
+      out[row] = load_attribute(program, column, shortcut, self.tuples[row], cursor, cells + row);
       self.places[row] = place >> 32 << 32 | cursor;
     });
   }

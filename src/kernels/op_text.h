@@ -74,6 +74,26 @@ MILLRACE_SHARED Word slice(Bytes text, uint32_t begin, uint32_t end) {
   return bytes_word(text.data + begin, end - begin);
 }
 
+MILLRACE_SHARED bool is_literal(uint8_t byte) { return byte != '%' && byte != '_' && byte != '\\'; }
+
+// An offset from `at` on, before which the two bytes do not occur side by side. The CPU looks at eight places at once.
+MILLRACE_SHARED uint32_t skip_to_pair([[maybe_unused]] Bytes text, uint32_t at, [[maybe_unused]] uint8_t first,
+                                      [[maybe_unused]] uint8_t second) {
+#ifndef __CUDA_ARCH__
+  constexpr uint64_t kOnes = 0x0101010101010101;
+  constexpr uint64_t kLows = kOnes * 0x7F;
+  while (text.size > 8 && at + 1 < text.size) {
+    const uint32_t start = at < text.size - 9 ? at : text.size - 9;
+    const uint64_t unlike =
+        (eight_bytes(text.data + start) ^ kOnes * first) | (eight_bytes(text.data + start + 1) ^ kOnes * second);
+    const uint64_t hits = ~(((unlike & kLows) + kLows) | unlike | kLows) >> 8 * (at - start);
+    if (hits != 0) return at + __builtin_ctzll(hits) / 8;
+    at = start + 8;
+  }
+#endif
+  return at;
+}
+
 namespace op {
 
 MILLRACE_SHARED_CALL Word bytes_compare(Word a, Word b, Extra) {
@@ -168,7 +188,9 @@ MILLRACE_SHARED_CALL Word like(Word a, Word b, Extra utf8) {
     p = retry_p;
     t = next_character(text, retry_t, utf8.immediate);
     // A character's first byte never continues another, so a search for it stops only between characters.
-    if (const uint8_t first = pattern.data[p]; first != '_' && first != '\\') {
+    if (const uint8_t first = pattern.data[p]; is_literal(first)) {
+      if (p + 1 < pattern.size && is_literal(pattern.data[p + 1]))
+        t = skip_to_pair(text, t, first, pattern.data[p + 1]);
       while (t < text.size && text.data[t] != first) ++t;
     }
     retry_t = t;

@@ -3,23 +3,14 @@
 #pragma once
 
 #include "kernels/page.h"
-#include "protocol/program.h"
+#include "kernels/shortcut.h"
 #include "protocol/stored_numeric.h"
 
 namespace millrace::kernels {
 
-// An attribute's index and the offset at or after which it starts: where the last walk through a tuple stopped.
-using Cursor = uint32_t;
-
-// A stretch of the way to an attribute in a tuple without NULLs.
-struct Stride {
-  uint16_t attributes;  // how many the stretch passes; 0 where a varlena comes next
-  uint16_t bytes;
-};
-
 // A program as the kernels run it: at the device's addresses, with what the engine derives from it.
 struct LoadedProgram : Program {
-  Stride strides[kMaxAttributes];
+  Shortcut shortcuts[kMaxColumns];
 };
 
 // A varlena's whole size, or 0 if its header is malformed or cut off.
@@ -33,7 +24,7 @@ MILLRACE_SHARED uint32_t varlena_size(const uint8_t* data, uint32_t room) {
 }
 
 // The stored bytes of attribute `wanted`; kNull; kUnfit for a malformed tuple; or 0 if the tuple is too short.
-MILLRACE_SHARED Word find_attribute(const LoadedProgram& program, Bytes tuple, uint32_t wanted, Cursor& cursor) {
+MILLRACE_SHARED_CALL Word find_attribute(const Program& program, Bytes tuple, uint32_t wanted, Cursor& cursor) {
   const uint32_t stored = *reinterpret_cast<const uint16_t*>(tuple.data + 18) & 0x7FF;
   const bool has_nulls = (tuple.data[20] & 1) != 0;
   const uint32_t start = tuple.data[22];
@@ -59,14 +50,6 @@ MILLRACE_SHARED Word find_attribute(const LoadedProgram& program, Bytes tuple, u
     uint32_t size = attribute.length;
     if (attribute.length >= 0) {
       at = aligned;
-      if (index != wanted && !has_nulls) {
-        const Stride here = program.strides[index];
-        const Stride there = program.strides[wanted];
-        const bool same_stretch = index + here.attributes > wanted;
-        at += same_stretch ? here.bytes - there.bytes : here.bytes;
-        index = same_stretch ? wanted : index + here.attributes;
-        continue;
-      }
     } else {
       // Padding is zero, and a one-byte header, which needs no padding, is not.
       if (at < tuple.size && tuple.data[at] == 0) at = aligned;
@@ -75,7 +58,7 @@ MILLRACE_SHARED Word find_attribute(const LoadedProgram& program, Bytes tuple, u
     }
     if (at + size > tuple.size) return kUnfit;
     if (index == wanted) {
-      cursor = wanted << 16 | at;
+      cursor = cursor_at(wanted, at);
       return bytes_word(tuple.data + at, size);
     }
     at += size;
@@ -90,12 +73,17 @@ MILLRACE_SHARED Word payload_of(Bytes stored) {
   return bytes_word(stored.data + header, stored.size - header);
 }
 
-MILLRACE_SHARED Word load_attribute(const LoadedProgram& program, Column column, Word tuple, Cursor& cursor,
-                                    Cell* cell) {
+MILLRACE_SHARED Word load_attribute(const Program& program, Column column, const Shortcut& shortcut, Word tuple,
+                                    Cursor& cursor, Cell* cell) {
   if (tuple == kUnfit) return kUnfit;
-  const Word found = find_attribute(program, bytes_of(tuple), column.attribute, cursor);
-  if (found == 0) return program.constants[column.missing - kFirstConstant];
-  if (is_special(found)) return found;
+  Word found = shortcut.follow(bytes_of(tuple), cursor);
+  if (found == 0) [[unlikely]] {
+    Cursor moved = cursor;  // so that the caller's can stay in a register
+    found = find_attribute(program, bytes_of(tuple), column.attribute, moved);
+    cursor = moved;
+    if (found == 0) return program.constants[column.missing - kFirstConstant];
+    if (is_special(found)) return found;
+  }
   const Bytes stored = bytes_of(found);
   switch (column.form) {
     case Form::kInteger:

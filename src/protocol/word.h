@@ -9,7 +9,7 @@
 #define MILLRACE_SHARED_CALL __host__ __device__ __noinline__ inline
 #else
 #define MILLRACE_SHARED inline __attribute__((always_inline))
-#define MILLRACE_SHARED_CALL inline
+#define MILLRACE_SHARED_CALL inline __attribute__((noinline, flatten))
 #endif
 
 namespace millrace {

@@ -23,9 +23,11 @@ void decode(const kernels::LoadedProgram& program, Bytes stored) {
       const Column column{0, attribute, kFirstConstant, form, 2};
       kernels::Cursor start = 0;
       Cell cell{};
-      const Word value = kernels::load_attribute(program, column, tuple, cursor, &cell);
-      insist(value == kernels::load_attribute(program, column, tuple, start, &cell),
-             "a value does not depend on which were loaded before it");
+
+      const kernels::Shortcut next = kernels::find_shortcut(program.attributes, cursor >> 16, attribute);
+      const Word value = kernels::load_attribute(program, column, next, tuple, cursor, &cell);
+      insist(value == kernels::load_attribute(program, column, {}, tuple, start, &cell),
+             "a value does not depend on the way to it");
       if (is_special(value) || shape_of(form) == Shape::kWord || form == Form::kWide) continue;
       insist(
           offset_of(value) >= offset_of(tuple) && offset_of(value) + size_of(value) <= offset_of(tuple) + copy.size(),

@@ -1,6 +1,7 @@
 // From tuples to values, out of pages and out of the cache.
 
 #include "fixtures.h"
+#include "kernels/shortcut.h"
 
 namespace millrace::test {
 namespace {
@@ -55,6 +56,23 @@ TEST_P(Tuples, FindsAnyAttributesInAnyLayout) {
     const Heap heap(layout, rows);
     ASSERT_EQ(scan(heap, select(heap, wanted)).rows, expected) << "round " << round;
   }
+}
+
+TEST(Shortcuts, LeadThroughATupleWithoutNulls) {
+  const std::vector<Attribute> layout = {kInt2, kInt8, kText, kText, kChar, kInt4, kText};
+  Heap heap(layout, {{1, 2, "three", "four", 5, 6, "seven"}, {1, kNull, "three", "four", 5, 6, "seven"}});
+  const kernels::Page page{heap.page(0), heap.block_size};
+  const auto follow = [&](uint32_t line, uint16_t from, uint16_t to, kernels::Cursor& cursor) {
+    return kernels::find_shortcut(layout.data(), from, to).follow(bytes_of(page.tuple(page.line(line))), cursor);
+  };
+  kernels::Cursor cursor = 0;
+  EXPECT_EQ(follow(1, 0, 0, cursor), 0);
+  EXPECT_EQ(follow(0, 3, 5, cursor), 0);
+  EXPECT_EQ(size_of(follow(0, 0, 3, cursor)), 1 + 4);
+  const Bytes sixth = bytes_of(follow(0, 3, 5, cursor));
+  ASSERT_EQ(sixth.size, 4);
+  EXPECT_EQ(sixth.data[0], 6);
+  EXPECT_EQ(size_of(follow(0, 5, 6, cursor)), 1 + 5);
 }
 
 TEST_P(Tuples, ReachesTheLastOfTheMostAttributes) {

@@ -80,6 +80,7 @@ class CpuLane final : public Lane {
         const Word tuple = page.tuple(page.line(line));
         // Tuples lie backwards in a page, which the hardware's prefetcher follows poorly.
         __builtin_prefetch(bytes_of(tuple).data + 20);
+        __builtin_prefetch(bytes_of(tuple).data + 84);
         loader.set(count++, tuple, ref.block * positions + line);
         if (count == CpuRows::kWidth) evaluate(work, loader, std::exchange(count, 0));
       }
@@ -88,7 +89,7 @@ class CpuLane final : public Lane {
   }
 
   template <class Loader>
-  __attribute__((noinline)) void evaluate(const Evaluation& work, Loader loader, uint32_t count) {
+  __attribute__((noinline, flatten)) void evaluate(const Evaluation& work, Loader loader, uint32_t count) {
     if (kernels::is_abandoned(work)) return;
     rows_.reset(count);
     kernels::evaluate(work, registers_.data(), loader, rows_);

@@ -142,7 +142,7 @@ __global__ void __launch_bounds__(kWarp* kWarpsPerBlock, 8) evaluate_spans(const
 }
 
 template <class Pass>
-__global__ void for_each_item(const Pass pass) {
+__global__ void for_each_item(const __grid_constant__ Pass pass) {
   const uint32_t index = blockIdx.x * blockDim.x + threadIdx.x;
   if (index < pass.count) pass(index, index + 1);
 }

@@ -1,0 +1,76 @@
+// The way from one attribute to a later one, worked out once for all tuples that have no NULLs and only short varlenas.
+#pragma once
+
+#include "protocol/program.h"
+
+namespace millrace::kernels {
+
+// An attribute's index and the offset at which it starts: where the last walk through a tuple stopped.
+using Cursor = uint32_t;
+
+MILLRACE_SHARED Cursor cursor_at(uint32_t attribute, uint32_t offset) { return attribute << 16 | offset; }
+
+// Some varlenas, padding, and then attributes of fixed lengths, none of which needs more alignment than the first.
+struct Leg {
+  uint16_t varlenas;
+  uint16_t padding_mask;
+  uint32_t bytes;
+};
+
+struct Shortcut {
+  static constexpr uint32_t kMaxLegs = 7;
+
+  uint16_t from;
+  uint16_t to;
+  int16_t length;      // of attribute `to`
+  uint16_t leg_count;  // 0 if there is no shortcut
+  Leg legs[kMaxLegs];
+
+  // The stored bytes of attribute `to`, or 0 if the tuple is not of that kind, or the cursor is elsewhere.
+  MILLRACE_SHARED Word follow(Bytes tuple, Cursor& cursor) const {
+    constexpr uint32_t kPlainStart = 24;
+    const uint32_t stored = *reinterpret_cast<const uint16_t*>(tuple.data + 18) & 0x7FF;
+    if (leg_count == 0 || stored <= to || (tuple.data[20] & 1) != 0 || tuple.data[22] != kPlainStart) return 0;
+    if (from != 0 && cursor >> 16 != from) return 0;
+    uint32_t at = from == 0 ? kPlainStart : cursor & 0xFFFF;
+    for (const Leg *leg = legs, *end = legs + leg_count; leg != end; ++leg) {
+      for (uint32_t left = leg->varlenas; left > 0; --left) {
+        if (!is_short_varlena(tuple, at)) return 0;
+        at += tuple.data[at] >> 1;
+      }
+      at = ((at + leg->padding_mask) & ~uint32_t{leg->padding_mask}) + leg->bytes;
+    }
+    if (length < 0 && !is_short_varlena(tuple, at)) return 0;
+    const uint32_t size = length < 0 ? tuple.data[at] >> 1 : length;
+    if (at + size > tuple.size) return 0;
+    cursor = cursor_at(to, at);
+    return bytes_word(tuple.data + at, size);
+  }
+
+ private:
+  static MILLRACE_SHARED bool is_short_varlena(Bytes tuple, uint32_t at) {
+    return at < tuple.size && (tuple.data[at] & 1) != 0 && tuple.data[at] != 1;
+  }
+};
+
+// For a walk to attribute `to` that follows one to `previous`.
+inline Shortcut find_shortcut(const Attribute* attributes, uint16_t previous, uint16_t to) {
+  Shortcut way{previous <= to ? previous : uint16_t{0}, to, attributes[to].length, 1, {}};
+  for (uint32_t i = way.from; i < to || (i == to && way.length >= 0); ++i) {
+    const Attribute attribute = attributes[i];
+    Leg* leg = &way.legs[way.leg_count - 1];
+    if (leg->bytes > 0 && (attribute.length < 0 || attribute.alignment > leg->padding_mask + 1)) {
+      if (way.leg_count++ == Shortcut::kMaxLegs) return {};
+      ++leg;
+    }
+    if (attribute.length < 0) {
+      ++leg->varlenas;
+      continue;
+    }
+    if (leg->bytes == 0) leg->padding_mask = i == 0 ? 7 : attribute.alignment - 1;
+    leg->bytes = round_up(leg->bytes, attribute.alignment) + (i < to ? attribute.length : 0);
+  }
+  return way;
+}
+
+}  // namespace millrace::kernels
