@@ -13,7 +13,7 @@ namespace millrace::engine {
 class Engine {
  public:
   // Describes itself on the board.
-  Engine(Board& board, std::unique_ptr<Device> device);
+  Engine(Board& shared_board, std::unique_ptr<Device> chosen);
 
   uint64_t add_job(const std::shared_ptr<Job>& job);
   std::shared_ptr<Job> find_job(uint64_t number);

@@ -15,7 +15,7 @@ uint32_t flight_of(const Request& request) { return is_about_chunk(request.verb)
 
 template <class T>
 std::span<T> data_as(Control& control) {
-  return {reinterpret_cast<T*>(control.data), sizeof control.data / sizeof(T)};
+  return {reinterpret_cast<T*>(control.data), kControlBytes / sizeof(T)};
 }
 
 }  // namespace

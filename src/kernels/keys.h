@@ -40,7 +40,7 @@ MILLRACE_SHARED Word compare(Order order, Word a, Word b) {
 
 MILLRACE_SHARED_CALL uint64_t mix_unlike_word(uint64_t hash, Order order, Word value) {
   switch (order) {
-    case Order::kFloat: return mix(hash, float_of(value) == 0 || float_of(value) != float_of(value) ? 0 : value);
+    case Order::kFloat: return mix(hash, float_of(value) == 0 || is_nan(float_of(value)) ? 0 : value);
     case Order::kPadded: return mix_bytes(hash, bytes_of(op::trim_padding(value, {})));
     case Order::kWide: return mix(hash, static_cast<uint64_t>(without_trailing_zeros(wide_at(value)).mantissa));
     case Order::kInterval: return mix(hash, static_cast<uint64_t>(span_of(interval_at(value))));

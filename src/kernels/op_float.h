@@ -8,6 +8,7 @@
 
 namespace millrace::kernels {
 
+MILLRACE_SHARED bool is_nan(double value) { return value != value; }
 MILLRACE_SHARED bool is_infinite(double value) { return fabs(value) == HUGE_VAL; }
 
 namespace op {
@@ -16,7 +17,7 @@ namespace op {
 MILLRACE_SHARED Word float_compare(Word a, Word b, Extra) {
   const double x = float_of(a);
   const double y = float_of(b);
-  return x != x || y != y ? three_way(x != x, y != y) : three_way(x, y);
+  return is_nan(x) || is_nan(y) ? three_way(is_nan(x), is_nan(y)) : three_way(x, y);
 }
 
 MILLRACE_SHARED Word float_negate(Word a, Extra) { return a ^ INT64_MIN; }

@@ -247,7 +247,7 @@ TEST_P(JoinTables, TakeNothingOfAChunkForWhichTheyCannotLendRoom) {
 TEST_P(JoinTables, AreFedByManyBackendsAtOnce) {
   constexpr uint32_t kFeeders = 4;
   const uint64_t job = backend().open_job({pair_});
-  std::vector<Heap> parts;
+  std::deque<Heap> parts;
   for (Word part = 0; part < kFeeders; ++part) {
     parts.emplace_back(std::vector{kInt8, kInt4}, rows_of(2000, [&](Word i) { return Row{i % 5 << 40, part}; }));
   }

@@ -13,7 +13,7 @@ std::ostream& operator<<(std::ostream& out, const Value& value) {
   out << '"' << std::hex << std::setfill('0');
   for (const uint8_t byte : value.bytes.substr(0, 64)) {
     if (std::isprint(byte) != 0) {
-      out << byte;
+      out << static_cast<char>(byte);
     } else {
       out << "\\x" << std::setw(2) << int{byte};
     }
