@@ -19,14 +19,14 @@ EXPLODING = "SELECT count(*) FROM facts AS a JOIN facts AS b USING (kind) JOIN f
 RESCANS = "SELECT sum((SELECT count(*) FROM facts WHERE id > n)) FROM (SELECT generate_series(1, 1e9::int) AS n) AS q"
 WORK = {"one_long_kernel": (EXPLODING, {}), "parallel": (EXPLODING, PARALLEL), "many_short_jobs": (RESCANS, {})}
 DELAY = 0.15
-# A busy host delays some answers, but not all of five.
+# A busy host delays some answers, but not most of five.
 BOUND = 0.1
 TOLERANCE = 2
 
 
 def assert_prompt(delays, report):
     report(f"median {median(delays) * 1000:.1f} ms, longest {max(delays) * 1000:.1f} ms")
-    assert min(delays) < BOUND and median(delays) < TOLERANCE
+    assert median(delays) < BOUND and max(delays) < TOLERANCE
 
 
 def by_timeout(db, sql):

@@ -117,6 +117,8 @@ PIPELINES = {
     "groups": ("SELECT 100 / v, count(*), sum(id) FROM t GROUP BY 1", AGGREGATE),
     "join": ("SELECT t.id, d.n FROM t LEFT JOIN d ON d.k = 7 / t.v", JOIN),
     "join_groups": ("SELECT d.n, count(*), sum(t.id) FROM t JOIN d ON d.k = 7 / t.v GROUP BY 1", AGGREGATE),
+    "semi_join": ("SELECT count(*), sum(id) FROM t WHERE EXISTS (SELECT FROM d WHERE k = 7 / v AND n < id)", AGGREGATE),
+    "anti_join": ("SELECT id FROM t WHERE NOT EXISTS (SELECT FROM d WHERE k = 7 / v)", JOIN),
     "inner_side": ("SELECT count(*), sum(t.id) FROM d LEFT JOIN t ON d.k = t.v AND 100 / t.v > 0", AGGREGATE),
 }
 
@@ -135,6 +137,30 @@ def test_a_bounce_counts_each_row_once_and_raises_nothing(race, shape, point, se
         race.flush()
     plan = run.check(rechecked=0, kernel_bounces=int(point == "probed"))
     assert plan.only(node).in_engine and plan.bounced >= 1 and plan.joins_in_backend() == 0, plan
+
+
+@pytest.mark.checksums(False)
+@pytest.mark.parametrize("settings", [{}, {**PARALLEL, "millrace.chunk_size": 2}], ids=["serial", "parallel"])
+@pytest.mark.parametrize("point", ["probed", "read"])
+def test_bounces_and_hand_backs_meet_under_a_join_of_partitions(race, point, settings):
+    """The product is too wide for the device in the larger rows of the target block, and in all that follow."""
+    largest = 2**63 // ((2 * TARGET + 1) * race.rows_per_block // 2)
+    sql = f"SELECT n, count(*), sum(id::numeric * {largest}) FROM whole LEFT JOIN d ON k = v GROUP BY n"
+    race.admin.execute("""
+        CREATE TABLE whole (pad text, v int, id int) PARTITION BY RANGE (id);
+        CREATE TABLE low PARTITION OF whole FOR VALUES FROM (MINVALUE) TO (-9);
+        ALTER TABLE whole ATTACH PARTITION t DEFAULT;
+        INSERT INTO low VALUES ('', 1, -10);
+        CREATE TABLE d AS SELECT g % 6 AS k, g AS n FROM generate_series(1, 9) AS g""")
+    make_visible(race.admin, "d", "low")
+    make_cold(race.admin, "t")
+    race.reader.set(settings)
+    with race.paused(point, sql) as run:
+        race.writer.execute(f"{CHANGES['update']}; {CHANGES['insert']}")
+        race.flush()
+    plan = run.check().only(AGGREGATE)
+    assert plan.bounced >= 1 and 0 < plan.rechecked < race.rows_per_block * BLOCKS, plan
+    assert plan.joins_in_backend() == 0, plan
 
 
 @pytest.mark.parametrize("write_first", [False, True], ids=["read_first", "write_first"])
