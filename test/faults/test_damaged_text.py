@@ -19,7 +19,8 @@ CALLS = ("length(t)", "substring(t, 10, 2)", "substring(t, 11)", "left(t, -1)", 
 def test_characters_are_counted_by_postgresql(db, tail):
     db.execute(f"""
         CREATE FUNCTION unchecked(bytea) RETURNS text LANGUAGE internal STRICT AS 'byteasend';
-        CREATE TABLE damaged AS SELECT 'eight and é' AS t UNION ALL SELECT unchecked('eight and'::bytea || '\\x{tail}')""")
+        CREATE TABLE damaged AS SELECT 'eight and é' AS t
+            UNION ALL SELECT unchecked('eight and'::bytea || '\\x{tail}')""")
     for call in CALLS:
         # As bytes, since the client refuses the text. The subquery leaves only the call to the device.
         sql = f"SELECT textsend(value::text) FROM (SELECT {call} AS value FROM damaged OFFSET 0) AS q"
