@@ -13,12 +13,10 @@
 namespace millrace::engine {
 namespace {
 
-size_t tune(const char* name, size_t value) { return getenv(name) ? atol(getenv(name)) : value; }  // TUNE
-
 constexpr size_t kChunkBytes = 8 << 20;
 // A lane's pieces together fit its core's cache, which makes reading into them a third faster.
-const size_t kPieceBytes = tune("T_PIECE", 1 << 20);
-const size_t kPieces = tune("T_PIECES", 2);
+constexpr size_t kPieceBytes = 1 << 20;
+constexpr size_t kPieces = 2;
 constexpr size_t kNoteBytes = 1 << 20;
 
 void require(cudaError_t status, const char* what) {
@@ -188,7 +186,7 @@ class CudaDevice final : public Device {
     allocations_ = make_stream();
 
     // A lane spends part of its time waiting for the link, and one core reads about 7 GB/s from the page cache.
-    const uint32_t lanes = tune("T_LANES", std::min(threads + threads / 2, 24U));
+    const uint32_t lanes = std::min(threads + threads / 2, 24U);
     traits_ = {.kind = DeviceKind::kCuda,
                .name = properties.name,
                .pci_address = address,
