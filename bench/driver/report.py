@@ -111,8 +111,17 @@ class Report:
         if "writes_per_second" in section.facts:
             print(f"The writer reached {section.facts['writes_per_second']} rows a second in each table.")
 
+    def add_figures(self, name: str, figures: dict[str, float]) -> None:
+        """Results that belong to no query."""
+        self._facts[name] = figures
+        print(f"\n{name}", *(f"{key:24} {value:12.3f}" for key, value in figures.items()), sep="\n")
+        self._save()
+
     def _print(self, row: dict[str, Any]) -> None:
         print(" ".join([f"{row['query']:14}", *(show(row).rjust(width) for _, width, show in self._columns)]).rstrip())
+        self._save()
+
+    def _save(self) -> None:
         if self._options.json:
             scenarios = {
                 section.name: {

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 
+from driver.overhead import measure_overhead
 from driver.queries import Query, tpch, workload
 from driver.report import Report, Section
 from driver.server import MEGABYTE, Server
@@ -34,6 +35,8 @@ class Scenarios:
         with self._section("page-cache", "streaming from the page cache", "pipeline"), self._on(STREAMING) as db:
             for query in self._queries:
                 self._add(db, query, self._baseline("page-cache", query), self._warm(db, query))
+        if not self._options.brief:
+            self._report.add_figures("memory", {"engine_peak_mb": self._server.engine_peak_bytes() / MEGABYTE})
 
     def shared_buffers(self) -> None:
         server = self._server
@@ -117,6 +120,9 @@ class Scenarios:
                     off = off if off.timed_out else self._time_baseline(plain, query, _nothing)
                 self._add(db, query, off, self._warm(db, query))
 
+    def overhead(self) -> None:
+        self._report.add_figures("overhead", measure_overhead(self._server))
+
     def _to_page_cache(self) -> None:
         server = self._server
         # The CPU device's cache defaults to the size of shared_buffers, which is kept small here.
@@ -193,4 +199,5 @@ SCENARIOS: dict[str, Callable[[Scenarios], None]] = {
     "cold": Scenarios.cold,
     "cold-updates": Scenarios.cold_updates,
     "tpch": Scenarios.tpch,
+    "overhead": Scenarios.overhead,
 }

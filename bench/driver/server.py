@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import time
 from collections.abc import Iterable
@@ -106,6 +107,11 @@ class Server:
             command = [stage() / "tools/millrace-ceiling", *(["--direct"] if direct else []), *self.files([table])]
             self._ceilings[direct] = json.loads(subprocess.check_output(list(map(str, command))))
         return self._ceilings[direct]
+
+    def engine_peak_bytes(self) -> int:
+        """The most host memory that the engine has held since it started, its shared buffers included."""
+        status = Path(f"/proc/{self.cluster.engine_pid()}/status").read_text()
+        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
 
     def _run_loader(self, what: str, *command: str | Path) -> None:
         print(f"Loading {what} ... ", end="")

@@ -10,10 +10,11 @@ from driver.queries import FACT_TABLES
 from driver.server import Server
 
 _PREFIXES = {"lineorder": "lo", "lineitem": "l"}
-# Every filter rejects these rows' NULLs, and the one query without a filter adds their zero.
+# These rows are as wide as the others. Every filter rejects them, and the one query without a filter adds their zero.
 _INSERTS = {
-    "lineorder": "INSERT INTO lineorder (lo_orderkey) VALUES (-1);",
-    "lineitem": "INSERT INTO lineitem (l_orderkey, l_partkey, l_extendedprice) VALUES (-1, 1, 0);",
+    "lineorder": "INSERT INTO lineorder VALUES (-1, 1, -1, -1, -1, 0, '5-LOW', '0', 99, 0, 0, 99, 0, 0, 0, 0, 'AIR');",
+    "lineitem": "INSERT INTO lineitem VALUES (-1, 1, 1, 1, 10, 0, 0.01, 0.01, 'N', 'O',"
+    " '2030-01-01', '2030-01-01', '2030-01-01', 'NONE', 'AIR', repeat('x', 27));",
 }
 
 
