@@ -1,0 +1,52 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from guest.scans.seed import SETTINGS
+from harness.cluster import Cluster
+from harness.routes import make_visible
+
+TABLESPACES = {"sectors_4k": "/run/nvme-4k/space", "memory": "/dev/shm/space"}
+
+
+class Guest(Cluster):
+    def order_bar(self, lost_from_end=0, lost_size=0, flags=0):
+        """Has the engine work on such a BAR: see src/engine/device/bar.h."""
+        [bar] = Path("/sys/bus/pci/drivers/millrace_bar").glob("*:*")
+        order = f"{bar.name} {lost_from_end} {lost_size} {flags}"
+        if os.environ.get("MILLRACE_TEST_BAR") != order:
+            os.environ["MILLRACE_TEST_BAR"] = order
+            if self.running:
+                self.restart()
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    server = Guest(SETTINGS, directory=Path("/run/nvme/cluster"))
+    subprocess.run(["tar", "-xf", os.environ["MILLRACE_SEED"], "-C", server.directory, "--no-same-owner"], check=True)
+    subprocess.run(["chown", "-R", "nobody:", server.directory], check=True)
+    server.order_bar()
+    with server:
+        for name, path in TABLESPACES.items():
+            server.psql(f"CREATE TABLESPACE {name} LOCATION '{server.make_directory(Path(path))}'")
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def bar(request, cluster):
+    """A sound BAR, or one with the faults that the test gives as this fixture's parameter."""
+    cluster.order_bar(**getattr(request, "param", {}))
+
+
+@pytest.fixture
+def fill():
+    """fill(db, tablespace) makes t, of 200 blocks, and has the session read by p2p."""
+
+    def make(db, tablespace="pg_default"):
+        db.execute(f"CREATE TABLE t TABLESPACE {tablespace} AS TABLE original")
+        make_visible(db, "t")
+        db.set({"millrace.transport": "p2p"})
+
+    return make
