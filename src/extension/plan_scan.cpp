@@ -134,7 +134,7 @@ bool is_looked_up(const RelOptInfo* rel) {
 
 std::optional<Obstacle> table_obstacle(const PlannerInfo* root, const RelOptInfo* rel, const RangeTblEntry* entry,
                                        Relation relation, Node* expressions) {
-  constexpr char kCopy[] = "Copy the data into an ordinary table.";
+  static constexpr char kCopy[] = "Copy the data into an ordinary table.";
   if (entry->relkind == RELKIND_FOREIGN_TABLE)
     return {{"it is a foreign table", "Install pg_millrace on the foreign server, and ask there."}};
   if (entry->relkind != RELKIND_RELATION && entry->relkind != RELKIND_MATVIEW)
