@@ -9,7 +9,7 @@ FROM millrace_functions() AS f JOIN pg_proc AS p ON p.oid = f;
 SELECT format('| %s | %s | %s |', lefts, rights, string_agg(format('`%s`', replace(name, '|', '\|')), ' ' ORDER BY name))
 FROM (SELECT name, rights, string_agg(left_type, ', ' ORDER BY left_type) AS lefts
       FROM (SELECT o.oprname AS name, l.typname AS left_type, string_agg(r.typname, ', ' ORDER BY r.typname) AS rights
-            FROM listed JOIN pg_operator AS o ON o.oprcode = listed.oid
+            FROM listed JOIN pg_operator AS o ON o.oprcode = listed.oid AND o.oprnamespace = 'pg_catalog'::regnamespace
             LEFT JOIN pg_type AS l ON l.oid = o.oprleft JOIN pg_type AS r ON r.oid = o.oprright
             GROUP BY 1, 2) AS by_left
       GROUP BY 1, 2, left_type IS NULL) AS by_right
