@@ -1,6 +1,6 @@
 """Statements whose output shows which plan ran, though it is not a plan's text.
 
-For each reason: the test, and a piece of the statement.
+For each reason: the test, and a piece of the statement or the start of its error.
 """
 
 _EXCUSES = {
@@ -16,6 +16,9 @@ _EXCUSES = {
         ("updatable_views", "DELETE FROM v1 WHERE snoop(a)"),
     ],
     "either of two equal values may stand for a group": [("collate.icu.utf8", "pagg_tab3")],
+    "without its indexes PostgreSQL swaps a merge join's sides, which the test's incomplete operator cannot bear": [
+        ("equivclass", "ERROR:  could not find commutator for operator")
+    ],
     "it counts on an index scan": [
         ("mvcc", "clean_aborted_self_key_before"),
         ("psql", "1/(15-unique2)"),

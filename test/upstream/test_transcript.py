@@ -40,3 +40,4 @@ def test_an_excuse_covers_one_statement_and_no_error():
     assert not differs(first + second, output("SELECT odd;", "3") + second, ["odd"])
     assert differs(first + second, first + output("SELECT even;", "4"), ["odd"])
     assert differs(first + second, "SELECT odd;\nERROR:  odd\n" + second, ["odd"])
+    assert not differs(first + second, "SELECT odd;\nERROR:  odd\n" + second, ["ERROR:  odd"])

@@ -58,7 +58,10 @@ def normalize(output: str) -> list[str]:
 
 
 def differences(expected: list[str], found: list[str], excused: Sequence[str] = ()) -> list[str]:
-    """Each difference under its statement. A statement that has a piece from `excused` may differ, but by no error."""
+    """Each difference under its statement. A statement that has a piece from `excused` may differ, but by no error.
+
+    An error is excused only by a piece that begins its own line.
+    """
     if expected == found:
         return []
     report = []
@@ -68,6 +71,11 @@ def differences(expected: list[str], found: list[str], excused: Sequence[str] = 
         ends = [-1, -1, *(n for n in range(start) if _STATEMENT_END.search(expected[n]))]
         statement = "\n".join(expected[ends[-2] + 1 : ends[-1] + 1])
         changes = [f"-{line}" for line in expected[start:end]] + [f"+{line}" for line in found[found_start:found_end]]
-        if any(line[1:].startswith("ERROR:") for line in changes) or not any(piece in statement for piece in excused):
+        errors = [line[1:] for line in changes if line[1:].startswith("ERROR:")]
+        if errors:
+            is_excused = all(error.startswith(tuple(excused)) for error in errors)
+        else:
+            is_excused = any(piece in statement for piece in excused)
+        if not is_excused:
             report += ["", *statement.split("\n")[-8:], *changes]
     return report
