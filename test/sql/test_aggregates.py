@@ -107,7 +107,7 @@ def test_the_scan_still_runs_under_what_the_device_cannot_aggregate(db, tail):
 
 
 @pytest.mark.parametrize("keys", ["id", "note, id % 3000", "price, code"])
-@pytest.mark.parametrize("chunk_size", ["8kB", "4MB"])
+@pytest.mark.parametrize("chunk_size", [1, "4MB"])
 def test_groups_that_outgrow_their_memory_are_flushed(db, keys, chunk_size):
     db.set({"millrace.work_mem": "64kB", "millrace.chunk_size": chunk_size})
     sql = f"SELECT {keys}, count(*), avg(price), max(note), variance(item) FROM sales GROUP BY {keys}"

@@ -10,9 +10,11 @@ CASES = Path(__file__).parent / "cases"
 
 
 @pytest.mark.parametrize("cache", ["on", "off"])
-@pytest.mark.parametrize("chunk_size", ["8kB", None])
+@pytest.mark.parametrize("chunk_size", [1, None])
 @pytest.mark.parametrize("case", sorted(path.stem for path in CASES.glob("*.sql")))
 def test_case(cluster, case, chunk_size, cache):
+    if case == "06_system_columns_dml" and cluster.psql("SHOW block_size") != "8192":
+        pytest.skip("its expected output has the ctids of 8 kB blocks")
     settings = {
         "millrace.force": "on",
         "millrace.use_cache": cache,

@@ -12,7 +12,7 @@ from harness.session import OFF
 pytestmark = pytest.mark.usefixtures("numbers")
 
 
-@pytest.fixture(autouse=True, params=["8kB", "4MB"])
+@pytest.fixture(autouse=True, params=[1, "4MB"])
 def chunk_size(db, request):
     db.set({"millrace.chunk_size": request.param})
 

@@ -48,7 +48,7 @@ def test_join(db, kind, inner, on, column):
             assert plan.joins_in_backend() == 0 and plan.rechecked == 0
 
 
-@pytest.mark.parametrize("chunk_size", ["8kB", "4MB"])
+@pytest.mark.parametrize("chunk_size", [1, "4MB"])
 @pytest.mark.parametrize(
     "joins",
     [

@@ -66,7 +66,7 @@ def test_an_error_in_a_worker(db):
 
 
 def test_workers_stopped_by_a_limit(db):
-    db.set({**PARALLEL, "millrace.chunk_size": "8kB"})
+    db.set({**PARALLEL, "millrace.chunk_size": 1})
     db.compare("SELECT units FROM sales WHERE units = 3 LIMIT 5", SCAN)
 
 

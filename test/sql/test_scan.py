@@ -11,7 +11,7 @@ pytestmark = pytest.mark.usefixtures("numbers")
 QUERY = "SELECT id, v FROM t WHERE v < 10"
 
 
-@pytest.mark.parametrize("chunk_size", ["8kB", "24kB", "256kB", "16MB"])
+@pytest.mark.parametrize("chunk_size", [1, 3, "256kB", "16MB"])
 def test_every_block_takes_the_expected_route(db, chunk_size):
     db.set({"millrace.chunk_size": chunk_size})
     host, direct, cached = compare_routes(db, QUERY, SCAN, "t", ordered=True)
@@ -182,7 +182,7 @@ def test_feeding_writes(db):
     db.execute("CREATE TABLE copied (id int, v int)")
     assert db.explain(f"INSERT INTO copied {QUERY}").in_engine
     assert db.rows("TABLE copied") == db.expected(QUERY).rows
-    db.set({"millrace.chunk_size": "8kB"})
+    db.set({"millrace.chunk_size": 1})
     assert db.explain(f"INSERT INTO t {QUERY}").in_engine
     assert db.expected("SELECT count(*) FROM t").rows == [("22000",)]
 
