@@ -61,6 +61,20 @@ def test_program_size(db, term, fits, too_many):
         assert plan.backend_quals == int(size == too_many), f"at {size}: {plan!r:.1000}"
 
 
+@pytest.mark.parametrize(
+    ("qual", "fits", "too_many"),
+    [
+        (lambda n: f"kind + {repeat('{}', n, ' + ')} > 0", 500, 513),
+        (lambda n: repeat(f"name <> '{{}}{'x' * 30000}'", n, " OR "), 34, 35),
+    ],
+    ids=["count", "bytes"],
+)
+def test_constants(db, qual, fits, too_many):
+    for size in (fits, too_many):
+        plan = db.compare(f"SELECT kind FROM kinds WHERE {qual(size)}")
+        assert plan.backend_quals == int(size == too_many), f"at {size}: {plan!r:.1000}"
+
+
 def test_join_keys_past_the_limit_are_compared_after_the_probe(db):
     for count in (8, 9):
         assert aggregates(db.compare(f"SELECT count(*) FROM wide AS a JOIN wide AS b USING ({repeat('c{}', count)})"))
