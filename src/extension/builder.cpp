@@ -122,6 +122,8 @@ void Builder::probe(JoinKind kind, std::span<const JoinKey> keys) {
 
 Value Builder::fetch(uint32_t join, uint32_t column, Repr repr) {
   if (column >= kMaxColumns) return {};
+  // A row leaves an anti join unmatched, whichever candidate it looked at last.
+  if (join < matched_ && joins_[join].join.kind == JoinKind::kAnti) return constant(Encoded{kNull}, repr);
   return add({Op::fetch,
               static_cast<uint8_t>(join),
               static_cast<uint16_t>(column),

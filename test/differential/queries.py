@@ -67,6 +67,11 @@ class Queries:
             if random.random() < 0.3:
                 terms.append(Expressions(random, [outer, alias], self._encoding).make("bool", 1))
             kind = random.choice(("JOIN", "JOIN", "LEFT JOIN", "LEFT JOIN", "EXISTS", "NOT EXISTS"))
+            if kind == "LEFT JOIN" and random.random() < 0.3:
+                # The planner makes an anti join of this, whose inner columns stay in scope.
+                tested = column(random.choice(INTEGERS))
+                terms.append(f"{outer}.{tested} {random.choice(('<', '>=', '<>'))} {alias}.{tested}")
+                quals.append(f"{alias}.{tested} IS NULL")
             if "JOIN" in kind:
                 source += f" {kind} {table} AS {alias} ON {' AND '.join(terms)}"
                 aliases.append(alias)

@@ -150,3 +150,20 @@ def test_errors_come_only_from_rows_that_join(db):
     sql = "SELECT sum(1000 / (sales.shop - {})) FROM sales JOIN shops ON sales.shop = shops.shop"
     db.compare(sql.format(5), AGGREGATE)
     db.compare(sql.format(11), AGGREGATE, error="22012")
+
+
+@pytest.mark.parametrize(
+    ("inner", "on", "null"),
+    [
+        pytest.param("shops", "s.shop = d.shop AND d.rent > s.price", "d.rent", id="unique"),
+        pytest.param("items", "s.item = d.item AND d.variant > s.shop", "d.variant", id="duplicates"),
+    ],
+)
+def test_the_inner_columns_of_an_anti_join_are_null(db, inner, on, null):
+    # The planner makes an anti join of this, whose inner columns can still be read. A candidate that failed the
+    # residual must not show through them.
+    tail = f"FROM sales AS s LEFT JOIN {inner} AS d ON {on} WHERE {null} IS NULL"
+    assert "Anti Join" in str(db.rows(f"EXPLAIN SELECT {null} {tail}"))
+    for sql, node in [(f"SELECT s.id, {null} {tail}", JOIN), (f"SELECT count(*), sum({null}) {tail}", AGGREGATE)]:
+        for plan in compare_routes(db, sql, node, "sales", routes=("direct", "cached")):
+            assert plan.joins_in_backend() == 0 and plan.rechecked == 0
