@@ -9,12 +9,9 @@ class Pace {
  public:
   // A consumer of rows may stop at any time, so its window opens gradually.
   Pace(uint32_t full_window, bool gives_rows)
-      : full_window_(full_window),
-        window_(gives_rows ? std::min(2U, full_window) : full_window),
-        read_window_(full_window) {}
+      : full_window_(full_window), window_(gives_rows ? std::min(2U, full_window) : full_window) {}
 
   uint32_t window() const { return is_wary() ? 1 : window_; }
-  uint32_t read_window() const { return read_window_; }
   uint32_t longest_chunk() const { return std::min(wary_blocks_, fitting_blocks_); }
 
   // Each row that reaches an unset slot is handed back, so chunks start at one block while any is unset.
@@ -38,23 +35,6 @@ class Pace {
   // Fetching a row by its TID costs several times what scanning it does.
   bool engine_is_futile() const { return handed_back_ > 100'000 && handed_back_ > rows_ / 4; }
 
-  // Fewer reads at once make brackets shorter. If even a lone one keeps failing, the host route takes over for ever
-  // longer stretches.
-  void on_bracket(bool held, uint32_t blocks) {
-    if (held) {
-      failures_ = 0;
-      read_window_ = std::min(read_window_ + (++successes_ % 4 == 0), full_window_);
-    } else if (read_window_ > 1) {
-      read_window_ /= 2;
-    } else {
-      host_stretch_ = uint64_t{blocks} << std::min(failures_++, 6U);
-    }
-  }
-
-  bool may_read_directly(uint32_t blocks) {
-    return std::exchange(host_stretch_, host_stretch_ - std::min<uint64_t>(host_stretch_, blocks)) == 0;
-  }
-
  private:
   static constexpr uint32_t kUnlimited = kMaxChunkBlocks;
 
@@ -62,14 +42,10 @@ class Pace {
 
   uint32_t full_window_;
   uint32_t window_;
-  uint32_t read_window_;
   uint32_t wary_blocks_ = kUnlimited;
   uint32_t fitting_blocks_ = kUnlimited;
   uint64_t rows_ = 0;
   uint64_t handed_back_ = 0;
-  uint32_t successes_ = 0;
-  uint32_t failures_ = 0;
-  uint64_t host_stretch_ = 0;
 };
 
 }  // namespace millrace

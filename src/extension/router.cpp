@@ -58,7 +58,8 @@ Router::Router(Link& link, RoutedTable table, ScanRequest request, bool gives_ro
       buffer_blocks_(board().chunk_blocks),
       range_blocks_(std::min<uint32_t>(settings::chunk_size, buffer_blocks_)),
       cached_chunk_blocks_(range_blocks_ < buffer_blocks_ ? range_blocks_ : board().cached_chunk_blocks),
-      pace_(board().window, gives_rows) {
+      pace_(board().window, gives_rows),
+      read_pace_(board().window, range_blocks_) {
   request_.table = compat::table_id(table.relation);
   request_.relation = RelationGetRelid(table.relation);
   strlcpy(request_.path, compat::segment_path(table.relation, 0), sizeof request_.path);
@@ -87,15 +88,16 @@ void Router::open_bracket(Chunk& chunk) {
   request.whole.clear(chunk.count);
   request.direct.clear(chunk.count);
   if (direct_allowed_) request.lsn = sample_visibility_map(table_.relation, chunk.first, chunk.count, request.whole);
+  read_pace_.on_opened(request.lsn);
   const bool cached = take_from_cache(chunk);
-  if (!cached) cut(chunk, end_of_range(chunk.first) - chunk.first);
+  if (!cached) cut(chunk, std::min(end_of_range(chunk.first) - chunk.first, read_pace_.longest_read()));
   request.first = chunk.first;
   request.count = chunk.count;
   request.may_fill = !cached && request_.use_cache && chunk.first + chunk.count == end_of_range(chunk.first) &&
                      (chunk.first == 0 || end_of_range(chunk.first - 1) == chunk.first);
   pause_point(Pause::kSampled, chunk.first, chunk.count);
   // A chunk that keeps losing its buffer is sure to finish by the host route.
-  if (cached || chunk.revocations > 1 || !pace_.may_read_directly(chunk.count)) return;
+  if (cached || chunk.revocations > 1 || !read_pace_.may_read_directly(chunk.count)) return;
 
   // Step 4: what is all-visible and, after the sample, absent from shared_buffers is direct.
   request.whole.each(chunk.count, [&](uint32_t block) {
@@ -160,8 +162,8 @@ void Router::close_bracket(Chunk& chunk) {
   ChunkRequest& request = request_of(chunk);
   const ChunkResult& result = link_.mailbox().slots[chunk.slot].result;
   BlockSet still_visible;
-  const bool held = sample_visibility_map(table_.relation, chunk.first, chunk.count, still_visible) == request.lsn ||
-                    request_.test.omits(Omission::kLsnCheck);
+  const XLogRecPtr lsn = sample_visibility_map(table_.relation, chunk.first, chunk.count, still_visible);
+  const bool held = lsn == request.lsn || request_.test.omits(Omission::kLsnCheck);
   const uint32_t read = request.direct.count(0, chunk.count);
   for (uint32_t i = 0; i < BlockSet::words_for(chunk.count); ++i) {
     const uint64_t bits = request_.test.omits(Omission::kBitCheck) ? ~uint64_t{0} : still_visible.words[i];
@@ -177,9 +179,12 @@ void Router::close_bracket(Chunk& chunk) {
   counters.peer_blocks = std::min<uint64_t>(result.peer_blocks, counters.direct_blocks);
   counters.reading_ns = result.read_ns;
   counters.copying_ns = result.copy_ns;
+  if (held) read_pace_.on_held(chunk.count);
   // One change of the map fails all the brackets that were open, which tells no more than the first of them.
-  if (held || chunk.generation == generation_) pace_.on_bracket(held, chunk.count);
-  generation_ += !held && chunk.generation == generation_;
+  if (!held && chunk.generation == generation_) {
+    read_pace_.on_failed(lsn);
+    ++generation_;
+  }
   chunk.stage = Stage::kAccepted;
   pause_point(Pause::kClosed, chunk.first, chunk.count);
 }
@@ -268,7 +273,7 @@ Router::Chunk* Router::next_to_start() {
   while (*place != nullptr && (*place)->stage != Stage::kClaimed) place = &(*place)->next;
   // The head always starts: those behind it keep their slots until it is consumed, and it inherits one of its own.
   const bool has_room = static_cast<uint32_t>(std::popcount(busy_slots_)) < pace_.window() &&
-                        reads_ < pace_.read_window() && !wants_host_buffer_;
+                        reads_ < read_pace_.window() && !wants_host_buffer_;
   if (!has_room && place != &head_) return nullptr;
   if (*place == nullptr && !abandoned_ && !pace_.engine_is_futile()) {
     const Claims::Span span = table_.claims->claim([&](BlockNumber first) { return end_of_claim(first); });

@@ -8,6 +8,7 @@
 #include "extension/link.h"
 #include "extension/pace.h"
 #include "extension/pool.h"
+#include "extension/read_pace.h"
 
 namespace millrace {
 
@@ -83,6 +84,7 @@ class Router {
   uint32_t range_blocks_;
   uint32_t cached_chunk_blocks_;
   Pace pace_;
+  ReadPace read_pace_;
   Vec<CachedRun> cached_;
 
   Chunk* head_ = nullptr;  // claimed and not yet consumed, in block order

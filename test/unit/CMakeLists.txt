@@ -8,6 +8,7 @@ target_link_libraries(test_support PUBLIC engine)
 find_package(GTest REQUIRED)
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(millrace-unit ${test_sources})
+target_include_directories(millrace-unit PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(millrace-unit PRIVATE -O0)
 target_link_libraries(millrace-unit PRIVATE test_support GTest::gtest)
 
