@@ -50,8 +50,8 @@ struct Page {
   }
 
   MILLRACE_SHARED bool holds(LinePointer line) const {
-    return line.offset() % 8 == 0 && line.offset() >= header().upper && line.length() >= kTupleHeaderBytes &&
-           line.offset() + line.length() <= size;
+    return (line.offset() % 8 == 0) & (line.offset() >= header().upper) & (line.length() >= kTupleHeaderBytes) &
+           (line.offset() + line.length() <= size);
   }
 
   // The tuple of a normal line pointer, as Bytes.
@@ -72,9 +72,10 @@ inline constexpr uint32_t kBadLines = 1 << 16;
 
 MILLRACE_SHARED uint32_t count_lines(Page page, uint32_t first, uint32_t step) {
   uint32_t count = 0;
+  // No branches, so that the CPU takes a vector of lines at a time.
   for (uint32_t i = first, end = page.lines(); i < end; i += step) {
     const LinePointer line = page.line(i);
-    count += !line.is_normal() ? 0 : page.holds(line) ? 1 : kBadLines;
+    count += uint32_t{line.is_normal()} * (page.holds(line) ? 1 : kBadLines);
   }
   return count;
 }

@@ -109,7 +109,7 @@ class CpuDevice final : public Device {
                 .pci_address = bar_ ? bar_->pci_address : "",
                 .memory = usable_memory(),
                 .lanes = threads,
-                .chunk_bytes = 2 << 20,
+                .chunk_bytes = 4 << 20,
                 .cached_chunk_bytes = 16 << 20,
                 .window = 2 * threads + 4} {}
 
