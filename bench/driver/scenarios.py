@@ -31,10 +31,10 @@ class Scenarios:
         self._every_core = {"max_parallel_workers_per_gather": self._options.cores - 1}
 
     def page_cache(self) -> None:
-        self._to_page_cache()
+        baselines = self._to_page_cache()
         with self._section("page-cache", "streaming from the page cache", "pipeline"), self._on(STREAMING) as db:
-            for query in self._queries:
-                self._add(db, query, self._baseline("page-cache", query), self._warm(db, query))
+            for query, off in zip(self._queries, baselines, strict=True):
+                self._add(db, query, off, self._warm(db, query))
         if not self._options.brief:
             self._report.add_figures("memory", {"engine_peak_mb": self._server.engine_peak_bytes() / MEGABYTE})
 
@@ -63,38 +63,36 @@ class Scenarios:
             self._from_disk(None)
 
     def cached(self) -> None:
-        self._to_page_cache()
+        baselines = self._to_page_cache()
         with self._section("cached", "from the column cache, warm"), self._on({}) as db:
-            for query in self._queries:
-                self._add(db, query, self._baseline("page-cache", query), self._warm(db, query))
+            for query, off in zip(self._queries, baselines, strict=True):
+                self._add(db, query, off, self._warm(db, query))
 
     def fill(self) -> None:
-        self._to_page_cache()
+        baselines = self._to_page_cache()
         section = self._section("fill", "the scan that fills the column cache", "pipeline", reference="cache off")
         with section, self._on({}) as db, self._on(STREAMING) as streaming:
             evict = partial(db.execute, "SELECT millrace_evict(relid) FROM pg_stat_user_tables")
-            for query in self._queries:
+            for query, off in zip(self._queries, baselines, strict=True):
                 reference = self._warm(streaming, query)
                 on = self._warm(db, query, evict)
                 evict()
-                self._add(db, query, self._baseline("page-cache", query), on, reference)
+                self._add(db, query, off, on, reference)
 
     def cached_inserts(self) -> None:
-        self._to_page_cache()
+        baselines = self._to_page_cache()
         section = self._section("cached-inserts", "from the column cache, beside INSERTs", reference="quiet")
         with section as current, self._on({}) as db:
-            baselines = [self._baseline("page-cache", query) for query in self._queries]
             quiet = [self._warm(db, query) for query in self._queries]
             with writing(self._server, "inserts", self._facts, current.facts):
                 for query, off, reference in zip(self._queries, baselines, quiet, strict=True):
                     self._add(db, query, off, self._warm(db, query), reference)
 
     def cached_updates(self) -> None:
-        self._to_page_cache()
+        baselines = self._to_page_cache()
         title = "with the column cache on, beside scattered UPDATEs (the baseline is from a quiet table)"
         section = self._section("cached-updates", title, "pipeline", reference="cache off")
         with section as current, self._on({}) as db, self._on(STREAMING) as streaming:
-            baselines = [self._baseline("page-cache", query) for query in self._queries]
             for query in self._queries:
                 db.execute(query.sql)
             with writing(self._server, "updates", self._facts, current.facts):
@@ -123,12 +121,17 @@ class Scenarios:
     def overhead(self) -> None:
         self._report.add_figures("overhead", measure_overhead(self._server))
 
-    def _to_page_cache(self) -> None:
+    def _to_page_cache(self) -> list[Timing | None]:
+        """Leaves the fact tables in the page cache alone, and gives PostgreSQL's times from there."""
         server = self._server
+        server.restart()
+        server.fill_page_cache(self._facts)
+        # These leave their workers' rings of blocks in shared_buffers, so the restart comes after them.
+        baselines = [self._baseline("page-cache", query) for query in self._queries]
         # The CPU device's cache defaults to the size of shared_buffers, which is kept small here.
         fits = {"millrace.cache_size": f"{server.size(self._facts) // MEGABYTE + 64}MB"}
         server.restart(fits if server.device == "cpu" else None)
-        server.fill_page_cache(self._facts)
+        return baselines
 
     def _from_disk(self, place: str | None) -> None:
         drop = partial(self._server.drop_page_cache, self._facts)
@@ -186,7 +189,7 @@ class Scenarios:
 
     def _add(self, db: Session, query: Query, off: Timing | None, on: Timing, reference: Timing | None = None) -> None:
         size = self._server.size([query.fact]) if query.fact else None
-        self._report.add(query.name, size, off, on, reference, db.explain(query.sql))
+        self._report.add(query.name, size, off, on, reference, db.profile(query.sql))
 
 
 SCENARIOS: dict[str, Callable[[Scenarios], None]] = {

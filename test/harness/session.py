@@ -144,6 +144,10 @@ class Session:
         options = "ANALYZE, TIMING OFF, " if analyze else ""
         return Plan(json.loads(self.value(f"EXPLAIN ({options}FORMAT JSON) {sql}"))[0]["Plan"])
 
+    def profile(self, sql: str) -> Plan:
+        """As `explain`, with where the time of our nodes went."""
+        return Plan(json.loads(self.value(f"EXPLAIN (ANALYZE, VERBOSE, FORMAT JSON) {sql}"))[0]["Plan"])
+
     def watch_plans(self) -> list[Plan]:
         """An empty list that gets each plan with nodes of ours as its execution ends. It needs a superuser."""
         if self._plans is None:
