@@ -1,5 +1,6 @@
-// PostgreSQL's unit, one sequential page, is about 3 microseconds on a table in memory. The factors are measured times
-// in that unit, but for reading a page, which is put higher: the table may be on a drive, where we are no faster.
+// PostgreSQL's unit, one sequential page, is 3 to 5 microseconds on a table in memory. The factors are measured times
+// in that unit. Reading a page is put higher: the table may be on a drive, where we are no faster, and the index plans
+// that a scan displaces are often quicker than their costs say.
 
 #include "extension/costs.h"
 
@@ -66,8 +67,9 @@ Estimate estimate_blocks(const RelOptInfo* rel, Relation relation, const Bitmaps
       gated || cached > 0.99 ? 0 : std::max(0.0, rel->allvisfrac - cached) * (1 - buffered_share(rel, table));
   const double host = 1 - cached - direct;
   const double pages = rel->pages * page_cost;
-  const double engine = on_gpu() ? 0.15 * direct + 0.05 * host + 0.002 * cached
-                                 : (0.6 * direct + 0.15 * host + 0.04 * cached) / cpu_speedup();
+  const double engine =
+      on_gpu() ? 0.15 * direct + 0.05 * host + 0.002 * cached
+               : (1.8 * direct + 1.4 * host) / std::max(2.0, cpu_speedup()) + 0.04 * cached / cpu_speedup();
   const double unchecked_rows = rel->tuples * (1 - rel->allvisfrac) * (1 - cached);
   return {0, pages * engine, pages * (0.04 * direct + 0.8 * host) + unchecked_rows * cpu_operator_cost};
 }
