@@ -67,7 +67,10 @@ class Filler {
       pass.codes += i * count_;
       pass.cells += pass.column.form == Form::kWide ? i * count_ : 0;
       pass.survey += i;
-      lane_.launch(pass);
+    }
+    const uint32_t step = std::min(lane_.rows_in_reach(), count_);
+    for (uint32_t first = 0; first < count_; first += step) {
+      for (const kernels::SurveyColumn& pass : passes) lane_.launch(pass.slice(first, std::min(step, count_ - first)));
     }
     lane_.download(surveys.data(), first_pass_.survey, std::span(surveys).size_bytes());
     lane_.finish();

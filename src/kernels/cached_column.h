@@ -100,19 +100,45 @@ struct SurveyColumn {
   uint8_t* codes;
   Survey* survey;
 
+  // The same pass over some of the rows.
+  SurveyColumn slice(uint32_t first, uint32_t rows) const {
+    SurveyColumn part = *this;
+    part.count = rows;
+    part.tuples += first;
+    part.cursors += first;
+    part.values += first;
+    part.cells += column.form == Form::kWide ? first : 0;
+    part.codes += first;
+    return part;
+  }
+
   MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
+#ifndef __CUDA_ARCH__
+    // The commonest forms get loops of their own.
+    if (column.form == Form::kInteger) return run(begin, end, Form::kInteger, false);
+    if (column.form == Form::kDecimal) return run(begin, end, Form::kDecimal, false);
+#endif
+    run(begin, end, column.form, is_bytes);
+  }
+
+ private:
+  MILLRACE_SHARED void run(uint32_t begin, uint32_t end, Form form, bool gives_bytes) const {
     Extremes seen{};
     uint64_t bytes = 0;
     bool unfit = false;
-    const SurveyColumn self = *this;
+    SurveyColumn self = *this;
+    self.column.form = form;
     for (uint32_t row = begin; row < end; ++row) {
+#ifndef __CUDA_ARCH__
+      if (row + 16 < end) prefetch_tuple(self.tuples[row + 16]);
+#endif
       const Word value =
           load_attribute(*self.program, self.column, shortcut, self.tuples[row], self.cursors[row], self.cells + row);
       self.values[row] = value;
       if (is_special(value)) {
         unfit |= value != kNull;
         self.codes[row] = value == kNull ? 255 : 254;
-      } else if (self.is_bytes) {
+      } else if (gives_bytes) {
         bytes += size_of(value);
         self.codes[row] = self.enter(value);
       } else {
@@ -124,7 +150,6 @@ struct SurveyColumn {
     if (unfit) atomic_or(survey->unfit, 1U);
   }
 
- private:
   MILLRACE_SHARED uint8_t enter(Word value) const {
     if (load_relaxed(survey->entries) > kMaxDictionaryEntries) return 0;
     uint32_t slot = finish(mix_bytes(0, bytes_of(value))) % kDictionarySlots;

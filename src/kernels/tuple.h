@@ -13,6 +13,12 @@ struct LoadedProgram : Program {
   Shortcut shortcuts[kMaxColumns];
 };
 
+// Tuples lie backwards in a page, which a CPU's own prefetcher follows poorly.
+inline void prefetch_tuple(Word tuple) {
+  __builtin_prefetch(bytes_of(tuple).data + 20);
+  __builtin_prefetch(bytes_of(tuple).data + 84);
+}
+
 // A varlena's whole size, or 0 if its header is malformed or cut off.
 MILLRACE_SHARED uint32_t varlena_size(const uint8_t* data, uint32_t room) {
   constexpr uint8_t kOnDiskTag = 18;

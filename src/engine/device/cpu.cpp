@@ -37,6 +37,7 @@ class CpuLane final : public Lane {
   const uint8_t* reach(std::span<const uint8_t> pinned) override { return pinned.data(); }
   void finish() override {}
   void abort() override {}
+  uint32_t rows_in_reach() const override { return CpuRows::kWidth; }
   uint32_t* abandoned() override { return &abandoned_; }
 
   void produce(std::span<uint8_t> to, const Producer& producer) override {
@@ -52,7 +53,7 @@ class CpuLane final : public Lane {
 
  private:
   template <class Pass>
-  static void run(const Pass& pass) {
+  __attribute__((noinline, flatten)) static void run(const Pass& pass) {
     pass(0, pass.count);
   }
 
@@ -78,9 +79,7 @@ class CpuLane final : public Lane {
       for (uint32_t line = 0, end = page.lines(); line < end; ++line) {
         if (!page.line(line).is_normal()) continue;
         const Word tuple = page.tuple(page.line(line));
-        // Tuples lie backwards in a page, which the hardware's prefetcher follows poorly.
-        __builtin_prefetch(bytes_of(tuple).data + 20);
-        __builtin_prefetch(bytes_of(tuple).data + 84);
+        kernels::prefetch_tuple(tuple);
         loader.set(count++, tuple, ref.block * positions + line);
         if (count == CpuRows::kWidth) evaluate(work, loader, std::exchange(count, 0));
       }

@@ -46,6 +46,9 @@ class Lane {
   // As finish(), after an exception: where downloads were to go may be gone.
   virtual void abort() = 0;
 
+  // After a pass over so many rows, the next pass still finds their tuples close at hand.
+  virtual uint32_t rows_in_reach() const { return UINT32_MAX; }
+
   // A flag that both the host and running kernels can read.
   virtual uint32_t* abandoned() = 0;
 };
