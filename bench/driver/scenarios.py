@@ -9,7 +9,7 @@ from driver.overhead import measure_overhead
 from driver.queries import Query, tpch, workload
 from driver.report import Report, Section
 from driver.server import MEGABYTE, Server
-from driver.timing import Timing, measure, measure_within
+from driver.timing import Timing, in_turns, measure, measure_within
 from driver.writers import writing
 from harness.cluster import Settings
 from harness.session import OFF, Session
@@ -74,8 +74,9 @@ class Scenarios:
         with section, self._on({}) as db, self._on(STREAMING) as streaming:
             evict = partial(db.execute, "SELECT millrace_evict(relid) FROM pg_stat_user_tables")
             for query, off in zip(self._queries, baselines, strict=True):
-                reference = self._warm(streaming, query)
-                on = self._warm(db, query, evict)
+                reference, on = in_turns(
+                    self._options.repeat, partial(measure, streaming, query, 1), partial(measure, db, query, 1, evict)
+                )
                 evict()
                 self._add(db, query, off, on, reference)
 
@@ -97,8 +98,10 @@ class Scenarios:
                 db.execute(query.sql)
             with writing(self._server, "updates", self._facts, current.facts):
                 for query, off in zip(self._queries, baselines, strict=True):
-                    reference = self._warm(streaming, query)
-                    self._add(db, query, off, self._warm(db, query), reference)
+                    reference, on = in_turns(
+                        self._options.repeat, partial(measure, streaming, query, 1), partial(measure, db, query, 1)
+                    )
+                    self._add(db, query, off, on, reference)
 
     def tpch(self) -> None:
         self._server.load_tpch()
@@ -111,12 +114,12 @@ class Scenarios:
             self._server.connect({**OFF, **schema}) as plain,
         ):
             for query in options.choose(tpch()):
-                off = None
-                if not options.no_baseline:
-                    # Both sides get a warm-up, since differences of a tenth matter here.
-                    off = measure_within(plain, query, 1, options.baseline_limit, _nothing)
-                    off = off if off.timed_out else self._time_baseline(plain, query, _nothing)
-                self._add(db, query, off, self._warm(db, query))
+                off = None if options.no_baseline else measure_within(plain, query, 1, options.baseline_limit, _nothing)
+                if off is None or off.timed_out:
+                    on = self._warm(db, query)
+                else:
+                    off, on = in_turns(options.repeat, partial(measure, plain, query, 1), partial(measure, db, query, 1))
+                self._add(db, query, off, on)
 
     def overhead(self) -> None:
         self._report.add_figures("overhead", measure_overhead(self._server))

@@ -45,3 +45,12 @@ def measure_within(db: Session, query: Query, repeat: int, seconds: float, befor
             return measure(db, query, repeat, before_each)
     except psycopg.errors.QueryCanceled:
         return Timing([seconds * 1000], [])
+
+
+def in_turns(repeat: int, *runs: Callable[[], Timing]) -> list[Timing]:
+    """Times each after a warm-up. They take turns, so that a drift of the machine's speed favours none."""
+    rounds = [[run() for run in runs] for _ in range(1 + repeat)]
+    return [
+        Timing([each.ms for each in timings[1:]], sorted({digest for each in timings for digest in each.digests}))
+        for timings in zip(*rounds, strict=True)
+    ]
