@@ -22,7 +22,7 @@ def gpu(db):
 
 @pytest.fixture(params=["data directory", "tmpfs"])
 def cufile(request, db, gpu):
-    """Makes t where cuFile serves it. In a container it often accepts a tmpfs and no disk."""
+    """Makes t where cuFile serves it. In a container that takes a udev record of the disk."""
     with TemporaryDirectory(dir="/dev/shm") as directory:
         db.execute(f"CREATE TABLESPACE memory LOCATION '{db.cluster.make_directory(Path(directory))}'")
         try:
