@@ -36,7 +36,6 @@ void Leaf::begin() {
   attributes =
       attributes_read(as<Node>(list_concat_copy(plan()->qual, plan()->targetlist)), scan->scan.scanrelid, count);
   std::fill_n(scan_slot()->tts_isnull, count, true);
-  scan_slot()->tts_tableOid = RelationGetRelid(relation());
 }
 
 RoutedTable Leaf::start() {
@@ -57,6 +56,8 @@ HeapReader* Leaf::make_reader(RoutedTable table) {
 TupleTableSlot* Leaf::evaluate() {
   ExprContext* context = node()->ps_ExprContext;
   context->ecxt_scantuple = scan_slot();
+  // For each row, since an INSERT that is given this very slot writes its own table there.
+  scan_slot()->tts_tableOid = RelationGetRelid(relation());
   if (ExecQual(node()->qual, context))
     return node()->ps_ProjInfo != nullptr ? ExecProject(node()->ps_ProjInfo) : scan_slot();
   InstrCountFiltered1(node(), 1);

@@ -127,6 +127,7 @@ class Execution final : public Recipe {
     ExecStoreVirtualTuple(slot);
     // WHERE CURRENT OF looks for a cursor's row in the scan slot.
     if (TTS_EMPTY(leaf_.scan_slot())) ExecStoreVirtualTuple(leaf_.scan_slot());
+    leaf_.scan_slot()->tts_tableOid = RelationGetRelid(leaf_.relation());
     ItemPointerSet(&leaf_.scan_slot()->tts_tid, rows_.block_at(row[0]), ChunkRows::line_at(row[0]));
     return output_ == Output::kColumns ? leaf_.evaluate() : slot;
   }
