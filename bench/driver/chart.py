@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-WIDTH, LEFT, RIGHT, TOP, ROW = 760, 120, 30, 76, 20
+WIDTH, LEFT, RIGHT, TOP, ROW = 780, 140, 30, 76, 20
 # The label, the colour, and the scenario and figure that it shows.
 SERIES = (
     ("PostgreSQL on every core", "#6b7280", "page-cache", "off_ms"),

@@ -77,6 +77,7 @@ Engine::Engine(Board& shared_board, std::unique_ptr<Device> chosen)
   board.device = traits.kind;
   std::snprintf(board.device_name, sizeof board.device_name, "%s", traits.name.c_str());
   board.threads = threads_for(board.settings);
+  board.device_memory = traits.memory;
   board.chunk_blocks = traits.chunk_bytes / block_size;
   board.cached_chunk_blocks = std::min<uint64_t>(traits.cached_chunk_bytes / block_size, max_chunk_blocks(block_size));
   board.window = std::min(traits.window, kSlotCount);

@@ -35,6 +35,7 @@ using enum TransportKind;
 constexpr TransportKind kInOrderOfChoice[] = {kP2p, kCufile, kDirect, kBuffered};
 constexpr char kModulePath[] = "/dev/millrace";
 constexpr double kEnoughVisible = 0.8;
+constexpr uint64_t kEnoughQueryMemory = 16 << 20;
 
 struct Verdict {
   const char* name;
@@ -161,6 +162,13 @@ class Check {
     if (settings::force) {
       warning({"setting", "millrace.force"}, "it is on, so even index lookups become scans", "Turn it off.");
     }
+    if (board().ready && board().job_memory_limit < kEnoughQueryMemory) {
+      warning({"setting", "millrace.max_query_memory"},
+              "it is so low that most joins and groups are left to PostgreSQL", "Raise it, or set it to -1.");
+    }
+    if (board().ready && board().cache_limit > board().device_memory) {
+      warning({"setting", "millrace.cache_size"}, "it is more than the device's memory", "Lower it, or set it to -1.");
+    }
     if (compat::snapshots_can_be_too_old()) {
       warning({"setting", "old_snapshot_threshold"}, "it is set, so no query uses the engine",
               "Set it to -1 and restart the server.");
@@ -212,7 +220,7 @@ class Check {
     if (board().device == DeviceKind::kCuda) return ok({"device"}, board().device_name);
     const char* threads = psprintf("%u CPU thread%s", board().threads, board().threads == 1 ? "" : "s");
     if (why_no_gpu[0] == 0) return ok({"device"}, psprintf("%s, as millrace.device asks", threads));
-    add({"device"}, nvidia_driver() != nullptr ? "warning" : "note", psprintf("%s and no GPU: %s", threads, why_no_gpu),
+    add({"device"}, nvidia_driver() != nullptr ? "warning" : "note", psprintf("%s (%s)", threads, why_no_gpu),
         std::strstr(why_no_gpu, "no CUDA support") != nullptr
             ? "To use a GPU, build pg_millrace with nvcc in PATH."
             : "To use a GPU, make sure that nvidia-smi shows it to the server's user, that the driver is new enough "
@@ -244,8 +252,9 @@ class Check {
         warning(topic, psprintf("%s cannot serve, so scans fail: %s", name, detail), "Set millrace.transport to auto.");
       } else if (kind < report.for_cold_blocks) {
         note(topic, psprintf("%s %s%s%s", name, usable ? "would gain nothing" : "cannot serve", colon, detail),
-             kind == kDirect ? "Keep large tables on a file system that supports O_DIRECT."
-                             : "Look this reason up in docs/peer-to-peer.md.");
+             kind == kDirect                      ? "Keep large tables on a file system that supports O_DIRECT."
+             : board().device == DeviceKind::kCpu ? "It is of use only with a GPU: see the finding on the device."
+                                                  : "Look this reason up in the manual's peer-to-peer.md.");
       }
     }
   }

@@ -11,6 +11,7 @@ extern "C" {
 #include "storage/bufmgr.h"
 #include "storage/fd.h"
 #include "utils/acl.h"
+#include "utils/fmgroids.h"
 #include "utils/pg_locale.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -82,6 +83,13 @@ bool snapshots_can_be_too_old() {
 #else
   return false;
 #endif
+}
+
+bool shows_storage(Oid function) {
+#if PG_VERSION_NUM >= 170000
+  if (function == F_PG_COLUMN_TOAST_CHUNK_ID) return true;
+#endif
+  return function == F_PG_COLUMN_SIZE || function == F_PG_COLUMN_COMPRESSION;
 }
 
 bool is_owner(Oid relation) {

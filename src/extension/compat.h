@@ -51,6 +51,8 @@ bool is_in_shared_buffers(TableId table, BlockNumber block);
 bool has_new_storage(Relation relation);
 bool server_reads_directly();
 bool snapshots_can_be_too_old();
+// Whether the function tells how a value is stored.
+bool shows_storage(Oid function);
 bool is_owner(Oid relation);
 bool collates_as_c(Oid collation);
 void count_returned_rows(Relation relation, uint64_t rows);

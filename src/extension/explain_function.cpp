@@ -6,8 +6,11 @@
 #include "extension/sql_function.h"
 
 extern "C" {
+#include "access/visibilitymap.h"
 #include "access/xact.h"
 #include "executor/executor.h"
+#include "rewrite/rewriteHandler.h"
+#include "storage/bufmgr.h"
 #include "tcop/tcopprot.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -33,6 +36,14 @@ const char* table_scan_name(const Plan* plan) {
     case T_CustomScan: return "scan";
     default: return nullptr;
   }
+}
+
+// The map itself is counted, since pg_class does not follow loads and updates.
+double visible_share(Relation relation) {
+  BlockNumber visible = 0;
+  visibilitymap_count(relation, &visible, nullptr);
+  const BlockNumber blocks = RelationGetNumberOfBlocks(relation);
+  return blocks == 0 ? 1 : static_cast<double>(visible) / blocks;
 }
 
 // What lies at and below a node of the plan.
@@ -146,20 +157,28 @@ class Report {
       add_cost_row(note, name, table_scan_name(node->plan), node->plan);
     }
     for (const Obstacle& obstacle : note.backend_quals) add_row("filter", name, obstacle);
-    if (ours) report_route(as<ScanState>(node)->ss_currentRelation, name, note);
+    if (ours) report_route(as<ScanState>(node)->ss_currentRelation, name);
   }
 
-  void report_route(Relation relation, const char* name, const Note& note) const {
+  void report_route(Relation relation, const char* name) const {
     if (const char* reason = gate_obstacle(relation, GetActiveSnapshot())) {
       const char* remedy = !RelationIsPermanent(relation) ? "Keep the data in an ordinary, logged table."
                            : IsolationIsSerializable()    ? "Use REPEATABLE READ if that is enough."
                                                           : "Commit before querying the table.";
       add_row("direct route", name, Obstacle{reason, remedy});
-    } else if (note.visible_share < 0.5) {
+    } else if (const double share = visible_share(relation); share < 0.5) {
       add_row("direct route", name,
-              Obstacle{psprintf("only %.0f%% of its blocks are known to be all-visible", note.visible_share * 100),
+              Obstacle{psprintf("only %.0f%% of its blocks are all-visible", share * 100),
                        psprintf("Run VACUUM %s.", name)});
     }
+  }
+
+  static Obstacle blame_input(Step step, const Subtree& tree) {
+    if (step == Step::kJoin)
+      return {"neither side is a table or join that the engine could do whole", "See the rows above."};
+    if (tree.root != nullptr && tree.root->parse->distinctClause != NIL)
+      return {"DISTINCT is left to PostgreSQL", "Write it as GROUP BY."};
+    return {"its input is not a table or join that the engine could do whole", "See the rows above."};
   }
 
   void report_upper(Step step, const Plan* plan, const Subtree& tree, bool ours) const {
@@ -180,12 +199,7 @@ class Report {
       add_row(label, names.data, std::nullopt, step == Step::kJoin || best == nullptr ? 0 : plan->total_cost,
               step == Step::kJoin || best == nullptr ? 0 : best->postgres_cost);
     } else if (best == nullptr || (step == Step::kAggregate && tree.is_aggregated)) {
-      add_row(
-          label, names.data,
-          Obstacle{step == Step::kJoin
-                       ? "neither side is a table or join that the engine could do whole"
-                       : "it is not a GROUP BY or aggregate over a table or join that the engine could do whole",
-                   step == Step::kJoin ? "See the rows above." : "See the rows above. Write DISTINCT as GROUP BY."});
+      add_row(label, names.data, blame_input(step, tree));
     } else if (best->obstacle) {
       add_row(label, names.data, best->obstacle);
     } else {
@@ -212,13 +226,19 @@ void explain(const char* text, const SetResult& result) {
   if (list_length(statements) != 1)
     ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("millrace_explain() takes exactly one query"));
   List* queries = pg_analyze_and_rewrite_fixedparams(items<RawStmt>(statements)[0], text, nullptr, 0, nullptr);
+  int cursor_options = CURSOR_OPT_PARALLEL_OK;
+  if (IsA(items<RawStmt>(statements)[0]->stmt, DeclareCursorStmt)) {
+    const auto* cursor = as<DeclareCursorStmt>(items<Query>(queries)[0]->utilityStmt);
+    cursor_options = cursor->options;
+    queries = QueryRewrite(as<Query>(cursor->query));
+  }
   for (Query* query : items<Query>(queries)) {
     if (query->commandType == CMD_UTILITY) {
       if (query->querySource != QSRC_ORIGINAL) continue;  // a rule's NOTIFY
       ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED), errmsg("millrace_explain() cannot take a utility command"),
-              errhint("Give it a SELECT, INSERT, UPDATE, DELETE or MERGE."));
+              errhint("Give it a SELECT, INSERT, UPDATE, DELETE, MERGE or DECLARE."));
     }
-    Inquiry planning{query, CurrentMemoryContext, {}};
+    Inquiry planning{query, cursor_options, CurrentMemoryContext, {}};
     PlannedStmt* plan = plan_with_notes(planning, text);
     // Starting the executor checks the caller's privileges.
     QueryDesc* started =

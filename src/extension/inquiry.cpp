@@ -1,6 +1,7 @@
 #include "extension/inquiry.h"
 
 #include "extension/aggregates.h"
+#include "extension/board.h"
 #include "extension/functions.h"
 #include "extension/inner_side.h"
 #include "extension/settings.h"
@@ -54,7 +55,7 @@ void open_note(Step step, PlannerInfo* root, const RelOptInfo* rel) {
     note->step = step;
     note->root = root;
     note->alias = step == Step::kScan ? root->simple_rte_array[rel->relid]->eref : nullptr;
-    note->visible_share = rel->pages == 0 ? 1 : rel->allvisfrac;
+
     const Bitmapset* members = rel->top_parent_relids != nullptr ? rel->top_parent_relids : rel->relids;
     for (int index = -1; (index = bms_next_member(members, index)) >= 0;) {
       const RangeTblEntry* entry = root->simple_rte_array[index];
@@ -112,9 +113,11 @@ void conclude_join(const RelOptInfo* rel, JoinType type, const JoinPathExtraData
              {"it has no equality between its sides that the device can hash",
               "Join on an equality that millrace_functions() lists, under a deterministic collation."});
     } else {
+      const char* limit = board().job_memory_limit < uint64_t{1024} * settings::work_mem ? "millrace.max_query_memory"
+                                                                                         : "millrace.work_mem";
       settle(note, Note::kTooLarge,
-             {"its inner side is expected to outgrow millrace.work_mem",
-              "Raise millrace.work_mem, or select fewer rows or columns of the inner side."});
+             {psprintf("its inner side is expected to outgrow %s", limit),
+              psprintf("Raise %s, or select fewer rows or columns of the inner side.", limit)});
     }
   });
 }

@@ -25,7 +25,7 @@ struct Note {
   Progress progress;
   std::optional<Obstacle> obstacle;
   Vec<Obstacle> backend_quals;
-  double visible_share;
+
   Cost serial_cost;  // these three are 0 if unknown
   Cost partial_cost;
   Cost postgres_cost;
@@ -33,6 +33,7 @@ struct Note {
 
 struct Inquiry {
   Query* query;
+  int cursor_options;
   MemoryContext memory;
   Vec<Note*> notes;
 };

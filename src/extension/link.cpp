@@ -147,7 +147,9 @@ bool Link::receive(Descriptors& descriptors) {
   if (reply.status == Status::kFailed && reply.verb != Verb::kHello) {
     ereport(ERROR, errcode(ERRCODE_SYSTEM_ERROR),
             errmsg("pg_millrace: %.*s", static_cast<int>(sizeof reply.text), reply.text),
-            errhint("Set \"millrace.enabled\" to off to run the query without pg_millrace."));
+            reply.verb == Verb::kRead && static_cast<TransportKind>(settings::transport) != TransportKind::kAuto
+                ? errhint("Set \"millrace.transport\" to auto.")
+                : errhint("Set \"millrace.enabled\" to off to run the query without pg_millrace."));
   }
   if (reply.verb == Verb::kRead || reply.verb == Verb::kRun) {
     answers_[reply.index % kSlotCount] = reply.status;

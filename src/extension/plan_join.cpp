@@ -1,5 +1,6 @@
 // Paths for a hash join whose outer side is a candidate.
 
+#include "extension/board.h"
 #include "extension/functions.h"
 #include "extension/inner_side.h"
 #include "extension/planner.h"
@@ -107,7 +108,7 @@ void improve(const JoinSides& join, const Candidate& outer, Candidate& best) {
   if (inner == nullptr) return;
   const double bytes =
       inner->rows * (inner->pathtarget->width + 8 * (list_length(keys) + list_length(inner->pathtarget->exprs)) + 20);
-  if (bytes > 1024.0 * settings::work_mem && !settings::force) return;
+  if (!settings::force && bytes > std::min<double>(1024.0 * settings::work_mem, board().job_memory_limit)) return;
 
   QualCost quals;
   cost_qual_eval(&quals, join.extra->restrictlist, join.root);

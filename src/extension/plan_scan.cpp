@@ -111,6 +111,10 @@ Path* make_leaf_path(RelOptInfo* rel, const CustomPathMethods& methods, Estimate
 
 // Why no table of this query level may be ours.
 std::optional<Obstacle> query_obstacle(const PlannerInfo* root) {
+  if (root->rowMarks != NIL && root->parse->commandType != CMD_SELECT) {
+    return {{"the query changes rows, and may have to recheck those that it joins them to",
+             "Do the reading in a materialized CTE, and change the rows by key."}};
+  }
   if (root->rowMarks != NIL) {
     return {{"the query locks or rechecks its rows",
              "Leave FOR UPDATE or FOR SHARE out, or read the table in a materialized CTE."}};
@@ -216,6 +220,23 @@ int workers_for(RelOptInfo* rel, double pages, const Estimate& scanning) {
   return std::max(usual, static_cast<int>(std::min<double>(useful, max_parallel_workers_per_gather)));
 }
 
+bool calls_storage_function(Node* node, void* /*context*/) {
+  if (node == nullptr) return false;
+  if (IsA(node, FuncExpr) && compat::shows_storage(as<FuncExpr>(node)->funcid)) return true;
+  return !IsA(node, Query) && compat::walk(node, calls_storage_function, nullptr);
+}
+
+// Join tables and groups keep a value and not its stored form, which functions such as pg_column_size() show.
+bool inspects_storage(const PlannerInfo* root) {
+  for (; root != nullptr; root = root->parent_root) {
+    const Query* query = root->parse;
+    for (Node* part : {as<Node>(query->targetList), as<Node>(query->jointree), query->havingQual}) {
+      if (calls_storage_function(part, nullptr)) return true;
+    }
+  }
+  return false;
+}
+
 void add_table_paths(PlannerInfo* root, RelOptInfo* rel, const RangeTblEntry* entry) {
   const std::optional<TableScan> scan = study_table(root, rel, entry);
   if (!scan) return;
@@ -227,7 +248,7 @@ void add_table_paths(PlannerInfo* root, RelOptInfo* rel, const RangeTblEntry* en
                                    scan->backend_quals == NIL ? list_length(rel->reltarget->exprs) : scan->columns);
   if (scan->backend_quals != NIL) {
     rows = rows + Estimate{rel->baserestrictcost.startup, 0, scan->device_rows * rel->baserestrictcost.per_tuple};
-  } else {
+  } else if (!inspects_storage(root)) {
     Candidates& candidates = candidates_for(rel);
     List* quals = extract_actual_clauses(scan->device_quals, false);
     candidates.serial = {make_leaf_path(rel, kSourcePath, scanning, 0), scanning, quals, nullptr};
@@ -236,11 +257,14 @@ void add_table_paths(PlannerInfo* root, RelOptInfo* rel, const RangeTblEntry* en
     candidates.feed = make_leaf_path(rel, kScanPath, scanning, 0);
   }
   if (scan->device_quals == NIL && !settings::force) {
-    return note_obstacle(
-        {"it has no condition that runs on the device, and rows are no faster for a trip through it",
-         "Filter, join or aggregate it with what runs on the device; the rows below say what does not."});
+    return note_obstacle({"it has no condition that runs on the device, and rows are no faster for a trip through it",
+                          "Filter, join or aggregate it with what runs on the device. A filter row names each "
+                          "condition that does not."});
   }
-  if (may_be_scrolled(root)) return;
+  if (may_be_scrolled(root)) {
+    return note_obstacle({"its cursor may be scrolled backwards",
+                          "Declare the cursor NO SCROLL, or leave SCROLL out and set millrace.forward_cursors."});
+  }
   offer_paths(rel, make_leaf_path(rel, kScanPath, rows, 0),
               workers > 0 ? make_leaf_path(rel, kScanPath, rows, workers) : nullptr);
 }

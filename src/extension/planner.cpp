@@ -4,11 +4,15 @@
 #include "extension/settings.h"
 
 extern "C" {
+#include "catalog/objectaccess.h"
+#include "catalog/pg_extension.h"
+#include "commands/extension.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
 #include "optimizer/planner.h"
 #include "tcop/tcopprot.h"
 #include "utils/hsearch.h"
+#include "utils/inval.h"
 #include "utils/memutils.h"
 }
 
@@ -19,6 +23,7 @@ planner_hook_type next_planner = nullptr;
 set_rel_pathlist_hook_type next_rel_hook = nullptr;
 set_join_pathlist_hook_type next_join_hook = nullptr;
 create_upper_paths_hook_type next_upper_hook = nullptr;
+object_access_hook_type next_access_hook = nullptr;
 
 int cursor_options = 0;
 
@@ -100,6 +105,13 @@ void on_upper(PlannerInfo* root, UpperRelationKind stage, RelOptInfo* input, Rel
   if (is_worth_a_note(input)) conclude_aggregate(rel, static_cast<GroupPathExtraData*>(extra));
 }
 
+// No plan names an object of the extension, so dropping it would not by itself make any connection plan again.
+void on_access(ObjectAccessType access, Oid catalog, Oid object, int part, void* argument) {
+  if (next_access_hook != nullptr) next_access_hook(access, catalog, object, part, argument);
+  if (access == OAT_DROP && catalog == ExtensionRelationId && object == get_extension_oid("pg_millrace", true))
+    CacheInvalidateRelcacheAll();
+}
+
 }  // namespace
 
 Candidates* find_candidates(const RelOptInfo* rel) {
@@ -179,20 +191,21 @@ void offer_paths(RelOptInfo* rel, Path* serial, Path* partial) {
 }
 
 // PostgreSQL lets a cursor without NO SCROLL go backwards if its plan happens to allow that, and with SCROLL it would
-// put a Materialize over our scan, which WHERE CURRENT OF cannot see through.
+// put a Materialize over our scan, which WHERE CURRENT OF cannot see through. An ORDER BY does not rule either out: a
+// constant key or an index may leave it without a Sort.
 bool may_be_scrolled(const PlannerInfo* root) {
   if (settings::forward_cursors && (cursor_options & CURSOR_OPT_SCROLL) == 0) return false;
   const Query* query = root->parse;
   return (cursor_options & (CURSOR_OPT_FAST_PLAN | CURSOR_OPT_SCROLL)) != 0 &&
          (cursor_options & CURSOR_OPT_NO_SCROLL) == 0 && !query->hasAggs && query->groupClause == NIL &&
-         query->sortClause == NIL && bms_membership(root->all_baserels) != BMS_MULTIPLE;
+         bms_membership(root->all_baserels) != BMS_MULTIPLE;
 }
 
 PlannedStmt* plan_with_notes(Inquiry& wanted, const char* text) {
   Inquiry* const enclosing = std::exchange(inquiry, &wanted);
   PlannedStmt* volatile plan = nullptr;
   PG_TRY();
-  { plan = pg_plan_query(wanted.query, text, CURSOR_OPT_PARALLEL_OK, nullptr); }
+  { plan = pg_plan_query(wanted.query, text, wanted.cursor_options, nullptr); }
   PG_FINALLY();
   { inquiry = enclosing; }
   PG_END_TRY();
@@ -204,6 +217,7 @@ void install_planner_hooks() {
   next_rel_hook = std::exchange(set_rel_pathlist_hook, on_relation);
   next_join_hook = std::exchange(set_join_pathlist_hook, on_join);
   next_upper_hook = std::exchange(create_upper_paths_hook, on_upper);
+  next_access_hook = std::exchange(object_access_hook, on_access);
 }
 
 }  // namespace millrace

@@ -5,6 +5,7 @@
 #include "extension/sql_function.h"
 
 extern "C" {
+#include "catalog/pg_inherits.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/ipc.h"
@@ -112,9 +113,10 @@ void list_totals(const SetResult& result) {
 }
 
 void reset_totals(std::optional<Oid> relation) {
+  const List* members = relation ? find_all_inheritors(*relation, NoLock, nullptr) : NIL;
   LWLockAcquire(lock, LW_EXCLUSIVE);
   each_table([&](const Totals& totals) {
-    if (totals.key.database == MyDatabaseId && totals.key.relation == relation.value_or(totals.key.relation))
+    if (totals.key.database == MyDatabaseId && (!relation || list_member_oid(members, totals.key.relation)))
       hash_search(tables, &totals.key, HASH_REMOVE, nullptr);
   });
   LWLockRelease(lock);

@@ -99,6 +99,13 @@ def test_a_setting_that_does_harm_is_named(db, name, value):
     assert [each.subject for each in check(db, "setting")] == [name]
 
 
+def test_unworkable_limits_on_memory_are_named(new_cluster, connect):
+    limits = {"millrace.max_query_memory": "64kB", "millrace.cache_size": "1900GB"}
+    db = connect(new_cluster(limits))
+    db.set({"millrace.force": "off"})
+    assert [each.subject for each in check(db, "setting")] == list(limits)
+
+
 def test_an_engine_that_cannot_start(new_cluster, connect):
     server = new_cluster()
     db = connect(server)

@@ -159,10 +159,18 @@ def test_idle_cursors_hold_no_pin_and_starve_nobody(db, connect):
     assert all(len(db.rows(f"FETCH ALL c{n}")) == 199 for n in range(40))
 
 
-def test_default_cursors_scroll_and_update(db):
-    db.execute("BEGIN; DECLARE c CURSOR FOR SELECT id FROM t WHERE v = 1; MOVE 3 c")
+@pytest.mark.parametrize("order", ["", "ORDER BY v"])
+@pytest.mark.parametrize("scroll", ["", "SCROLL"])
+def test_default_cursors_scroll_and_update(db, scroll, order):
+    db.execute(f"BEGIN; DECLARE c {scroll} CURSOR FOR SELECT id FROM t WHERE v = 1 {order}; MOVE 3 c")
     assert db.value("FETCH BACKWARD 1 c") == "101"
     assert db.value("UPDATE t SET v = -1 WHERE CURRENT OF c RETURNING id") == "101"
+
+
+def test_an_insert_does_not_change_the_scanned_rows_table(db):
+    sql = "SELECT * FROM t WHERE v = 1 AND tableoid::regclass::text = 't'"
+    assert SCAN in db.explain(f"CREATE TABLE copied AS {sql}").providers
+    assert db.rows("TABLE copied") == db.expected(sql).rows != []
 
 
 def test_scrolling_over_a_join(db):

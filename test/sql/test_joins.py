@@ -167,3 +167,8 @@ def test_the_inner_columns_of_an_anti_join_are_null(db, inner, on, null):
     for sql, node in [(f"SELECT s.id, {null} {tail}", JOIN), (f"SELECT count(*), sum({null}) {tail}", AGGREGATE)]:
         for plan in compare_routes(db, sql, node, "sales", routes=("direct", "cached")):
             assert plan.joins_in_backend() == 0 and plan.rechecked == 0
+
+
+def test_stored_sizes_are_those_of_the_table(db):
+    db.compare("SELECT id, pg_column_size(name), pg_column_size(rent) FROM sales JOIN shops USING (shop)")
+    db.compare("SELECT pg_column_size(note) FROM (SELECT note FROM sales GROUP BY note) AS notes")

@@ -55,7 +55,7 @@ def test_without_the_preload(server):
 def test_drop_create_and_move(server, connect):
     db = connect(server)
     db.execute(f"PREPARE total AS {SUM}; EXECUTE total; DROP EXTENSION pg_millrace CASCADE")
-    assert db.explain(SUM).ours == [] and db.value("EXECUTE total") == TOTAL
+    assert db.explain(SUM).ours == db.explain("EXECUTE total").ours == [] and db.value("EXECUTE total") == TOTAL
     names = "SELECT proname FROM pg_proc UNION SELECT relname FROM pg_class"
     assert db.rows(f"SELECT * FROM ({names}) AS o(name) WHERE name LIKE '%millrace%'") == []
 

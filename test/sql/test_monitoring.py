@@ -90,6 +90,17 @@ def test_reset(db, connect, numbers):
     assert db.rows("TABLE pg_stat_millrace_tables") == []
 
 
+def test_reset_reaches_partitions(db):
+    db.execute("""
+        CREATE TABLE whole (v int) PARTITION BY LIST (v);
+        CREATE TABLE piece PARTITION OF whole DEFAULT;
+        INSERT INTO whole VALUES (1)""")
+    db.rows("SELECT sum(v) FROM whole")
+    assert totals(db, "piece")
+    db.execute("SELECT pg_stat_millrace_reset('whole')")
+    assert not totals(db, "piece")
+
+
 def test_tracking_can_be_turned_off(db, numbers):
     db.set({"track_counts": "off", "track_activities": "off"})
     open_cursor(db)

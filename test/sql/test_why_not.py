@@ -72,6 +72,9 @@ def test_each_step_of_an_accelerated_query(unforced):
         ("SELECT * FROM facts TABLESAMPLE SYSTEM (50) WHERE v = 1", "scan", "sampled"),
         ("SELECT * FROM pg_am WHERE amtype = 'i'", "scan", "system catalog"),
         ("DELETE FROM facts WHERE v = 1", "scan", "changes it"),
+        ("UPDATE kinds SET kind = 0 FROM facts WHERE facts.v = kinds.v", "scan", "changes rows"),
+        ("DECLARE c CURSOR FOR SELECT * FROM facts WHERE v = 1", "scan", "scrolled"),
+        ("SELECT DISTINCT v FROM facts WHERE id % 2 = 0", "aggregate", "DISTINCT is left"),
         ("SELECT id FROM facts WHERE md5(note) = ''", "filter", "function md5(text) on facts.note"),
         ("SELECT id FROM facts WHERE v = 1 AND note ~ 'x'", "filter", "operator ~(text,text) on facts.note"),
         ("SELECT id FROM facts WHERE list = '{1}'", "filter", "operator =(anyarray,anyarray)"),
@@ -148,6 +151,27 @@ def test_the_gate(db, setup, reason):
     db.execute(setup)
     scan, route = ask(db, "SELECT * FROM t WHERE v = 1")
     assert (scan.accelerated, route.step) == ("t", "direct route") and reason in route.reason
+
+
+def test_updates_since_the_last_vacuum_are_noticed(db):
+    db.execute("CREATE TABLE t AS SELECT id, v FROM facts LIMIT 5000")
+    make_visible(db, "t")
+    assert [each.step for each in ask(db, "SELECT * FROM t WHERE v = 1")] == ["scan"]
+    db.execute("UPDATE t SET v = 0 WHERE id % 50 = 0")
+    assert [each.step for each in ask(db, "SELECT * FROM t WHERE v = 1")] == ["scan", "direct route"]
+
+
+def test_a_forward_cursor_is_accelerated(db):
+    assert ask(db, "DECLARE c NO SCROLL CURSOR FOR SELECT * FROM facts WHERE v = 1")[0].accelerated == "t"
+
+
+def test_the_engines_own_limit_on_memory_is_named(new_cluster, connect):
+    db = connect(new_cluster({"millrace.max_query_memory": "64kB"}))
+    db.execute("CREATE TABLE t AS SELECT generate_series(1, 50000) AS id")
+    make_visible(db, "t")
+    db.set({"millrace.force": "off"})
+    findings = ask(db, "SELECT count(*) FROM t AS a JOIN t AS b USING (id)")
+    assert any("millrace.max_query_memory" in (each.reason or "") for each in findings), findings
 
 
 def test_nothing_runs(db):
