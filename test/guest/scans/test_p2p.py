@@ -24,7 +24,7 @@ from transports.scans import (
     verdict,
 )
 
-CHUNK_BYTES = 2 << 20
+CHUNK_BYTES = 4 << 20
 TRIAL_BYTES = 128 << 10
 BAR_SCATTERED, BAR_UNREACHABLE = 1, 4
 
