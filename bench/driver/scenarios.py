@@ -118,7 +118,9 @@ class Scenarios:
                 if off is None or off.timed_out:
                     on = self._warm(db, query)
                 else:
-                    off, on = in_turns(options.repeat, partial(measure, plain, query, 1), partial(measure, db, query, 1))
+                    off, on = in_turns(
+                        options.repeat, partial(measure, plain, query, 1), partial(measure, db, query, 1)
+                    )
                 self._add(db, query, off, on)
 
     def overhead(self) -> None:
