@@ -8,6 +8,10 @@ option(MILLRACE_TESTING "Build the unit tests, and pause points and faults that 
 option(MILLRACE_WERROR "Treat warnings as errors" ${MILLRACE_TESTING})
 
 if(MILLRACE_CUDA)
+  if(NOT CMAKE_CUDA_ARCHITECTURES)
+    # Machine code from Turing to Blackwell, and PTX for what comes after. Code for 8.0 runs on 8.6 and 8.9 too.
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90-real 100-real 120)
+  endif()
   include(CheckLanguage)
   check_language(CUDA)
   if(NOT CMAKE_CUDA_COMPILER)

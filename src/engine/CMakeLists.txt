@@ -20,10 +20,7 @@ if(MILLRACE_SANITIZE)
 endif()
 
 if(MILLRACE_CUDA AND CMAKE_CUDA_COMPILER)
-  if(NOT CMAKE_CUDA_ARCHITECTURES)
-    # Machine code from Turing to Blackwell, and PTX for what comes after. Code for 8.0 runs on 8.6 and 8.9 too.
-    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90-real 100-real 120)
-  endif()
+  
   enable_language(CUDA)
   # CMake before 3.25.2 does not know that nvcc speaks C++20.
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20 CACHE INTERNAL "")
