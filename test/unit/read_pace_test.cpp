@@ -12,17 +12,19 @@ constexpr uint32_t kPacedRange = 1024;
 
 // The share of blocks read in vain from a saturated drive, if the map changes once in so many blocks' time.
 double share_read_in_vain(double blocks_between_changes) {
-  std::mt19937 random(1);
+  std::mt19937 random(GTEST_FLAG_GET(random_seed));
   std::exponential_distribution<> gap(1 / blocks_between_changes);
   ReadPace pace(kPacedWindow, kPacedRange);
   double held = 0;
   double lost = 0;
   for (uint64_t lsn = 1; lsn <= 2000; ++lsn) {
+    // No bracket is open to fail while the host route has taken over.
+    while (!pace.may_read_directly(kPacedRange)) {
+    }
     double left = gap(random);
     while (left >= pace.window() * pace.longest_read()) {
       const uint32_t blocks = pace.longest_read();
       left -= blocks;
-      if (!pace.may_read_directly(blocks)) continue;
       held += blocks;
       pace.on_held(blocks);
     }
