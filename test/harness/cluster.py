@@ -186,7 +186,16 @@ class Cluster:
         # Switching segments flushes records that no commit has, such as those of VACUUM.
         self._primary.psql("SELECT pg_switch_wal()")
         lsn = self._primary.psql("SELECT pg_current_wal_flush_lsn()")
-        wait_until(lambda: self.psql("SELECT pg_last_wal_replay_lsn() >= :'lsn'", lsn=lsn) == "t", "replay")
+        def has_replayed() -> bool:
+            try:
+                return self.psql("SELECT pg_last_wal_replay_lsn() >= :'lsn'", lsn=lsn) == "t"
+            except RuntimeError as failure:
+                # Replay may cancel the very query that asks about it. The lines after the first are the server's log.
+                if "conflict with recovery" not in str(failure).partition("\n")[0]:
+                    raise
+                return False
+
+        wait_until(has_replayed, "replay")
 
     def promote(self) -> None:
         self.run("pg_ctl", "promote", "--pgdata", self.data)
