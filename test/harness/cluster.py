@@ -186,6 +186,7 @@ class Cluster:
         # Switching segments flushes records that no commit has, such as those of VACUUM.
         self._primary.psql("SELECT pg_switch_wal()")
         lsn = self._primary.psql("SELECT pg_current_wal_flush_lsn()")
+
         def has_replayed() -> bool:
             try:
                 return self.psql("SELECT pg_last_wal_replay_lsn() >= :'lsn'", lsn=lsn) == "t"
