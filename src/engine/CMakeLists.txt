@@ -20,7 +20,6 @@ if(MILLRACE_SANITIZE)
 endif()
 
 if(MILLRACE_CUDA AND CMAKE_CUDA_COMPILER)
-  
   enable_language(CUDA)
   # CMake before 3.25.2 does not know that nvcc speaks C++20.
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20 CACHE INTERNAL "")

@@ -55,7 +55,6 @@ void open_note(Step step, PlannerInfo* root, const RelOptInfo* rel) {
     note->step = step;
     note->root = root;
     note->alias = step == Step::kScan ? root->simple_rte_array[rel->relid]->eref : nullptr;
-
     const Bitmapset* members = rel->top_parent_relids != nullptr ? rel->top_parent_relids : rel->relids;
     for (int index = -1; (index = bms_next_member(members, index)) >= 0;) {
       const RangeTblEntry* entry = root->simple_rte_array[index];

@@ -25,7 +25,6 @@ struct Note {
   Progress progress;
   std::optional<Obstacle> obstacle;
   Vec<Obstacle> backend_quals;
-
   Cost serial_cost;  // these three are 0 if unknown
   Cost partial_cost;
   Cost postgres_cost;
