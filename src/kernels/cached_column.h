@@ -146,7 +146,7 @@ struct SurveyColumn {
       }
     }
     survey->extremes.merge(seen);
-    if (bytes != 0) atomic_add(survey->bytes, bytes);
+    if (bytes != 0) add_together(survey->bytes, bytes);
     if (unfit) atomic_or(survey->unfit, 1U);
   }
 
@@ -202,7 +202,7 @@ struct PackBytes {
   MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
     uint64_t bytes = 0;
     for (uint32_t i = begin; i < end; ++i) bytes += is_special(values[i]) ? 0 : size_of(values[i]);
-    uint8_t* to = heap + atomic_add(*heap_used, bytes);
+    uint8_t* to = heap + add_together(*heap_used, bytes);
     for (uint32_t i = begin; i < end; ++i) {
       const Word value = values[i];
       packed[i] = is_special(value) ? value : bytes_word(to, size_of(value));

@@ -32,7 +32,7 @@ struct AdoptRows {
     for (uint32_t i = begin; i < end; ++i) kept += can_match(from + size_t{i} * stride);
     if (kept == 0) return;
 
-    Word* out = to + size_t{atomic_add(adoption->rows, kept)} * shape.count;
+    Word* out = to + size_t{add_together(adoption->rows, kept)} * shape.count;
     Extremes seen{};
     for (uint32_t i = begin; i < end; ++i) {
       const Word* row = from + size_t{i} * stride;

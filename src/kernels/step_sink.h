@@ -12,7 +12,7 @@ MILLRACE_SHARED void emit(const Batch& batch, Instruction instruction) {
   const Evaluation& work = batch.work;
   const uint64_t row_bytes = (batch.program.output.count + 1) * sizeof(Word);
   Word* place = batch.out(instruction.result);
-  uint64_t at = atomic_add(work.counters->rows, uint64_t{batch.rows.size()}) * row_bytes;
+  uint64_t at = add_together(work.counters->rows, uint64_t{batch.rows.size()}) * row_bytes;
   batch.rows.each_in_turn([&](uint32_t row) {
     place[row] = at + row_bytes <= work.output_size ? bytes_word(work.output + at, 0) : 0;
     if (place[row] != 0) *reinterpret_cast<Word*>(work.output + at) = batch.loader.position(row);
