@@ -4,7 +4,7 @@ namespace millrace::engine {
 namespace {
 
 // So many columns are surveyed for each wait for the device.
-constexpr size_t kColumnsAtOnce = 8;
+constexpr size_t kColumnsAtOnce = kernels::kMostPassesAtOnce;
 
 class Filler {
  public:
@@ -54,11 +54,11 @@ class Filler {
 
   // Sets the entries of at most kColumnsAtOnce columns. False if the cache has no room.
   bool make_entries(std::span<const uint32_t> indexes, Range& range) {
-    std::vector<kernels::SurveyColumn> passes;
+    kernels::Several<kernels::SurveyColumn> surveying{};
     std::vector<kernels::Survey> surveys(indexes.size());
     lane_.zero(first_pass_.survey, std::span(surveys).size_bytes());
     for (size_t i = 0; i < indexes.size(); ++i) {
-      kernels::SurveyColumn& pass = passes.emplace_back(first_pass_);
+      kernels::SurveyColumn& pass = surveying.add(first_pass_);
       pass.column = column(indexes[i]);
       pass.shortcut = kernels::find_shortcut(
           program_.host().attributes, std::exchange(last_attribute_, pass.column.attribute), pass.column.attribute);
@@ -68,26 +68,26 @@ class Filler {
       pass.cells += pass.column.form == Form::kWide ? i * count_ : 0;
       pass.survey += i;
     }
-    const uint32_t step = std::min(lane_.rows_in_reach(), count_);
-    for (uint32_t first = 0; first < count_; first += step) {
-      for (const kernels::SurveyColumn& pass : passes) lane_.launch(pass.slice(first, std::min(step, count_ - first)));
-    }
+    lane_.launch(surveying);
     lane_.download(surveys.data(), first_pass_.survey, std::span(surveys).size_bytes());
     lane_.finish();
 
     for (size_t i = 0; i < indexes.size(); ++i) {
+      const kernels::SurveyColumn& pass = surveying.passes[i];
       const kernels::Survey& survey = surveys[i];
       CacheEntry entry{{}, {}, survey.extremes.minimum(), survey.extremes.maximum(), survey.unfit != 0};
-      if (!passes[i].is_bytes) {
-        pack_words(entry, passes[i]);
+      if (!pass.is_bytes) {
+        pack_words(entry, pass);
       } else if (survey.entries <= kernels::kMaxDictionaryEntries) {
-        pack_dictionary(entry, passes[i], survey);
+        pack_dictionary(entry, pass, survey);
       } else {
-        pack_bytes(entry, passes[i], survey);
+        pack_bytes(entry, pass, survey);
       }
       if (!entry.memory) return false;
       range.entries[indexes[i]] = std::make_shared<CacheEntry>(std::move(entry));
     }
+    if (packing_words_.count > 0) lane_.launch(std::exchange(packing_words_, {}));
+    if (packing_bytes_.count > 0) lane_.launch(std::exchange(packing_bytes_, {}));
     return true;
   }
 
@@ -101,7 +101,7 @@ class Filler {
     entry.memory = cache_.allocate(size_t{count_} * width);
     if (!entry.memory) return;
     entry.view = {entry.memory.get(), nullptr, empty ? 0 : entry.minimum, width};
-    lane_.launch(kernels::PackWords{count_, pass.values, entry.memory.get(), entry.view.base, width});
+    packing_words_.add({count_, pass.values, entry.memory.get(), entry.view.base, width});
   }
 
   void pack_dictionary(CacheEntry& entry, const kernels::SurveyColumn& pass, const kernels::Survey& survey) {
@@ -117,8 +117,8 @@ class Filler {
     const Word specials[] = {kUnfit, kNull};
     entry.view = {codes.in(base), words.in(base), 0, 1};
     lane_.upload(words.in(base) + kernels::kDictionarySlots, specials, sizeof specials);
-    lane_.launch(kernels::PackBytes{kernels::kDictionarySlots, pass.survey->dictionary, words.in(base), heap.in(base),
-                                    &pass.survey->packed_bytes});
+    packing_bytes_.add({kernels::kDictionarySlots, pass.survey->dictionary, words.in(base), heap.in(base),
+                        &pass.survey->packed_bytes});
     lane_.copy(codes.in(base), pass.codes, count_);
   }
 
@@ -130,7 +130,7 @@ class Filler {
     uint8_t* base = entry.memory.get();
     if (base == nullptr) return;
     entry.view = {base + words.offset, nullptr, 0, sizeof(Word)};
-    lane_.launch(kernels::PackBytes{count_, pass.values, words.in(base), heap.in(base), &pass.survey->packed_bytes});
+    packing_bytes_.add({count_, pass.values, words.in(base), heap.in(base), &pass.survey->packed_bytes});
   }
 
   Lane& lane_;
@@ -141,6 +141,8 @@ class Filler {
   uint16_t* spare_lines_;
   Word* tuples_;
   kernels::SurveyColumn first_pass_{};
+  kernels::Several<kernels::PackWords> packing_words_{};
+  kernels::Several<kernels::PackBytes> packing_bytes_{};
   uint16_t last_attribute_ = 0;
 };
 

@@ -91,6 +91,8 @@ void Session::post(Workers& workers, const Request& request, Work work) {
     try {
       try {
         answer = work(worker);
+        // What the task leaves queued must not outlive the buffers that it holds.
+        worker.lane->finish();
       } catch (const DeviceError&) {
         throw;
       } catch (const std::exception& error) {

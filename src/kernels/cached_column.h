@@ -48,6 +48,23 @@ struct PageRef {
 
 // Each pass below is called for disjoint ranges of [0, count), in any order and at once.
 
+inline constexpr uint32_t kMostPassesAtOnce = 8;
+
+// Passes that one launch makes. Each item goes through them in order.
+template <class Pass>
+struct Several {
+  uint32_t count;
+  Pass passes[kMostPassesAtOnce];
+
+  Pass& add(const Pass& pass) { return passes[count++] = pass; }
+
+  uint32_t longest() const {
+    uint32_t items = 0;
+    for (uint32_t i = 0; i < count; ++i) items = std::max(items, passes[i].count);
+    return items;
+  }
+};
+
 // Numbers the rows of some pages.
 struct ListRows {
   uint32_t count;
@@ -100,18 +117,6 @@ struct SurveyColumn {
   uint8_t* codes;
   Survey* survey;
 
-  // The same pass over some of the rows.
-  SurveyColumn slice(uint32_t first, uint32_t rows) const {
-    SurveyColumn part = *this;
-    part.count = rows;
-    part.tuples += first;
-    part.cursors += first;
-    part.values += first;
-    part.cells += column.form == Form::kWide ? first : 0;
-    part.codes += first;
-    return part;
-  }
-
   MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
 #ifndef __CUDA_ARCH__
     // The commonest forms get loops of their own.
@@ -154,6 +159,8 @@ struct SurveyColumn {
     if (load_relaxed(survey->entries) > kMaxDictionaryEntries) return 0;
     uint32_t slot = finish(mix_bytes(0, bytes_of(value))) % kDictionarySlots;
     for (uint32_t tries = 0; tries < kDictionarySlots; ++tries, slot = (slot + 1) % kDictionarySlots) {
+      // A GPU's threads all begin while the dictionary is empty, and would each search the whole of it once it is full.
+      if (tries > 0 && load_relaxed(survey->entries) > kMaxDictionaryEntries) break;
       Word entry = load_acquire(survey->dictionary[slot]);
       if (entry == 0 && compare_exchange(survey->dictionary[slot], entry, value)) {
         atomic_add(survey->entries, 1U);

@@ -37,7 +37,6 @@ class CpuLane final : public Lane {
   const uint8_t* reach(std::span<const uint8_t> pinned) override { return pinned.data(); }
   void finish() override {}
   void abort() override {}
-  uint32_t rows_in_reach() const override { return CpuRows::kWidth; }
   uint32_t* abandoned() override { return &abandoned_; }
 
   void produce(std::span<uint8_t> to, const Producer& producer) override {
@@ -55,6 +54,16 @@ class CpuLane final : public Lane {
   template <class Pass>
   __attribute__((noinline, flatten)) static void run(const Pass& pass) {
     pass(0, pass.count);
+  }
+
+  // A vector of rows at a time, so that each pass finds in the core's cache the tuples that the last one read.
+  template <class Pass>
+  __attribute__((noinline, flatten)) static void run(const kernels::Several<Pass>& several) {
+    for (uint32_t first = 0, end = several.longest(); first < end; first += CpuRows::kWidth) {
+      for (const Pass& pass : std::span(several.passes, several.count)) {
+        if (first < pass.count) pass(first, std::min(first + CpuRows::kWidth, pass.count));
+      }
+    }
   }
 
   static void run(const CheckPages& check) { check_pages(check); }

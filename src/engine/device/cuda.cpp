@@ -4,11 +4,13 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <thread>
 #include <vector>
 
 #include "engine/device/cuda_kernels.h"
+#include "engine/device/cuda_moves.h"
 
 namespace millrace::engine {
 namespace {
@@ -56,35 +58,45 @@ Registration pin_memory(std::span<uint8_t> host) {
 
 class CudaLane final : public Lane {
  public:
-  explicit CudaLane(size_t shared_bytes) : shared_bytes_(shared_bytes) {}
+  explicit CudaLane(size_t shared_bytes) : shared_bytes_(shared_bytes) {
+    moves_.arrivals = static_cast<uint32_t*>(arrivals_.get());
+    moves_.done = &pinned_->done;
+    require(cudaMemsetAsync(moves_.arrivals, 0, sizeof(uint32_t), stream_.get()), "could not clear GPU memory");
+  }
 
   void upload(void* to, const void* from, size_t size) override {
-    if (uint8_t* note = take_note(size)) from = std::memcpy(note, from, size);
-    copy(to, from, size);
+    uint8_t* note = take_note(size);
+    if (note == nullptr) return copy_by_driver(to, from, size);
+    move(to, std::memcpy(note, from, size), size);
   }
 
   void download(void* to, const void* from, size_t size) override {
     uint8_t* note = take_note(size);
-    if (note != nullptr) deliveries_.push_back({to, note, size});
-    copy(note != nullptr ? note : to, from, size);
+    if (note == nullptr) return copy_by_driver(to, from, size);
+    deliveries_.push_back({to, note, size});
+    move(note, from, size);
   }
 
   void copy(void* to, const void* from, size_t size) override {
-    require(cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, stream_.get()), "could not copy to or from the GPU");
+    if (size > Moves::kSmallBytes) return copy_by_driver(to, from, size);
+    move(to, from, size);
   }
 
   void zero(void* to, size_t size) override {
-    require(cudaMemsetAsync(to, 0, size, stream_.get()), "could not clear GPU memory");
+    if (size <= Moves::kSmallBytes) return move(to, nullptr, size);
+    require(cudaMemsetAsync(to, 0, size, stream_after_moves()), "could not clear GPU memory");
   }
 
   // The next piece is produced while the last one crosses the link.
   void produce(std::span<uint8_t> to, const Producer& producer) override {
-    for (size_t offset = 0; offset < to.size(); offset += kPieceBytes, ++pieces_queued_) {
-      const size_t index = pieces_queued_ % kPieces;
-      if (index == 0 && pieces_queued_ > 0) wait();
-      const std::span piece(pinned_.get() + index * kPieceBytes, std::min(kPieceBytes, to.size() - offset));
+    for (size_t offset = 0; offset < to.size(); offset += kPieceBytes) {
+      const size_t index = pieces_produced_++ % kPieces;
+      await(piece_tickets_[index]);
+      const std::span piece(pinned_->pieces[index], std::min(kPieceBytes, to.size() - offset));
       producer(piece, offset);
-      copy(to.data() + offset, piece.data(), piece.size());
+      move(to.data() + offset, piece.data(), piece.size());
+      if (moves_.count > 0) send_moves();
+      piece_tickets_[index] = moves_.ticket;
     }
   }
 
@@ -94,64 +106,96 @@ class CudaLane final : public Lane {
   }
 
   void launch(const Kernel& kernel) override {
-    require(launch_kernel(kernel, stream_.get(), shared_bytes_), "could not launch a kernel");
+    require(launch_kernel(kernel, stream_after_moves(), shared_bytes_), "could not launch a kernel");
   }
 
   void finish() override {
-    wait();
+    if (moves_.count > 0 || has_work_past_ticket_) send_moves();
+    await(moves_.ticket);
     for (const Delivery& delivery : deliveries_) std::memcpy(delivery.to, delivery.from, delivery.size);
     deliveries_.clear();
     notes_used_ = 0;
-    pieces_queued_ = 0;
   }
 
   void abort() override {
     deliveries_.clear();
+    moves_.count = 0;
     finish();
   }
 
-  uint32_t* abandoned() override { return reinterpret_cast<uint32_t*>(notes() + kNoteBytes - sizeof(uint32_t)); }
+  uint32_t* abandoned() override { return &pinned_->abandoned; }
 
  private:
+  struct Pinned {
+    uint8_t pieces[kPieces][kPieceBytes];
+    uint8_t notes[kNoteBytes];
+    alignas(64) uint64_t done;
+    alignas(64) uint32_t abandoned;
+  };
+
   struct Delivery {
     void* to;
     const uint8_t* from;
     size_t size;
   };
 
+  // Small moves wait for each other, until something else must follow them.
+  void move(void* to, const void* from, size_t size) {
+    const bool is_large = size > Moves::kSmallBytes;
+    if (is_large && moves_.count > 0) send_moves();
+    moves_.each[moves_.count++] = {static_cast<uint8_t*>(to), static_cast<const uint8_t*>(from), size};
+    if (is_large || moves_.count == Moves::kMost) send_moves();
+  }
+
+  void send_moves() {
+    ++moves_.ticket;
+    require(launch_moves(moves_, stream_.get()), "could not copy to or from the GPU");
+    moves_.count = 0;
+    has_work_past_ticket_ = false;
+  }
+
+  cudaStream_t stream_after_moves() {
+    if (moves_.count > 0) send_moves();
+    has_work_past_ticket_ = true;
+    return stream_.get();
+  }
+
+  void copy_by_driver(void* to, const void* from, size_t size) {
+    require(cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, stream_after_moves()),
+            "could not copy to or from the GPU");
+  }
+
   // Being woken by the GPU's interrupt takes longer than most of these waits, so a lane watches for a while first.
-  // It watches a flag that the GPU sets, since asking the driver takes a lock that all lanes share.
-  void wait() {
+  void await(uint64_t ticket) {
     const auto patience = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
-    uint32_t* done = abandoned() - 1;
-    std::atomic_ref{*done}.store(0);
-    require(launch_signal(done, stream_.get()), "the GPU failed");
-    while (std::chrono::steady_clock::now() < patience) {
-      if (std::atomic_ref{*done}.load() != 0) return;
+    do {
+      if (std::atomic_ref{pinned_->done}.load() >= ticket) return;
       std::this_thread::yield();
-    }
+    } while (std::chrono::steady_clock::now() < patience);
     require(cudaEventRecord(finished_.get(), stream_.get()), "the GPU failed");
     require(cudaEventSynchronize(finished_.get()), "the GPU failed");
   }
 
-  uint8_t* notes() const { return pinned_.get() + kPieces * kPieceBytes; }
-
-  // Small copies go through pinned memory, since the driver serialises those from and to any other.
+  // Kernels reach no host memory but what is pinned.
   uint8_t* take_note(size_t size) {
-    if (notes_used_ + size > kNoteBytes - 64) return nullptr;
-    return notes() + std::exchange(notes_used_, round_up(notes_used_ + size, 64));
+    if (notes_used_ + size > kNoteBytes) return nullptr;
+    return pinned_->notes + std::exchange(notes_used_, round_up(notes_used_ + size, 64));
   }
 
   size_t shared_bytes_;
-  Mapping<uint8_t> pinned_ = map<uint8_t>(round_up(kPieces * kPieceBytes + kNoteBytes, 2 << 20));
-  Registration registration_ = pin_memory({pinned_.get(), kPieces* kPieceBytes + kNoteBytes});
+  Mapping<Pinned> pinned_ = map<Pinned>(round_up(sizeof(Pinned), 2 << 20));
+  Registration registration_ = pin_memory({reinterpret_cast<uint8_t*>(pinned_.get()), sizeof(Pinned)});
   GpuMemory host_pages_ = allocate_plainly(kChunkBytes);
+  GpuMemory arrivals_ = allocate_plainly(sizeof(uint32_t));
   Stream stream_ = make_stream();
   Event finished_ = make_event();
 
+  Moves moves_{};  // those not yet sent, and the last ticket that was
+  bool has_work_past_ticket_ = false;
   std::vector<Delivery> deliveries_;
   size_t notes_used_ = 0;
-  size_t pieces_queued_ = 0;
+  size_t pieces_produced_ = 0;
+  uint64_t piece_tickets_[kPieces] = {};
 };
 
 Descriptor export_dma_buf(std::span<uint8_t> memory) {
@@ -170,6 +214,8 @@ Descriptor export_dma_buf(std::span<uint8_t> memory) {
 class CudaDevice final : public Device {
  public:
   CudaDevice(int gpu, uint32_t threads) : gpu_(gpu) {
+    // With the driver's default of eight queues, lanes that share one wait for each other.
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*overwrite=*/0);
     cudaDeviceProp properties{};
     require(cudaGetDeviceProperties(&properties, gpu), "no usable GPU");
     require(cudaInitDevice(gpu, cudaDeviceScheduleYield, cudaInitDeviceFlagsAreValid), "could not initialise the GPU");
@@ -185,8 +231,8 @@ class CudaDevice final : public Device {
     require(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept), "could not set up the memory pool");
     allocations_ = make_stream();
 
-    // A lane spends part of its time waiting for the link, and one core reads about 7 GB/s from the page cache.
-    const uint32_t lanes = std::min(threads + threads / 2, 24U);
+    // More than fill the link would only wait for it.
+    const uint32_t lanes = std::min(threads, 24U);
     traits_ = {.kind = DeviceKind::kCuda,
                .name = properties.name,
                .pci_address = address,

@@ -147,7 +147,15 @@ __global__ void for_each_item(const __grid_constant__ Pass pass) {
   if (index < pass.count) pass(index, index + 1);
 }
 
-__global__ void signal(uint32_t* flag) { *flag = 1; }
+template <class Pass>
+__global__ void for_each_item_of_several(const __grid_constant__ kernels::Several<Pass> several) {
+  const uint32_t index = blockIdx.x * blockDim.x + threadIdx.x;
+  for (uint32_t i = 0; i < several.count; ++i) {
+    if (index < several.passes[i].count) several.passes[i](index, index + 1);
+    // Threads that update a counter together must be in the same pass.
+    __syncwarp();
+  }
+}
 
 uint32_t blocks_for(uint32_t items, uint32_t per_block) { return (items + per_block - 1) / per_block; }
 
@@ -158,6 +166,12 @@ struct Launcher {
   template <class Pass>
   void operator()(const Pass& pass) const {
     if (pass.count > 0) for_each_item<<<blocks_for(pass.count, 128), 128, 0, stream>>>(pass);
+  }
+
+  template <class Pass>
+  void operator()(const kernels::Several<Pass>& several) const {
+    if (several.longest() > 0)
+      for_each_item_of_several<<<blocks_for(several.longest(), 128), 128, 0, stream>>>(several);
   }
 
   void operator()(const CheckPages& check) const {
@@ -182,11 +196,6 @@ cudaError_t prepare_kernels(size_t shared_bytes) {
   for (const auto kernel : {evaluate_pages, evaluate_spans}) {
     cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes));
   }
-  return cudaGetLastError();
-}
-
-cudaError_t launch_signal(uint32_t* flag, cudaStream_t stream) {
-  signal<<<1, 1, 0, stream>>>(flag);
   return cudaGetLastError();
 }
 

@@ -10,9 +10,6 @@ namespace millrace::engine {
 // Fails if the build has no code for the current GPU.
 cudaError_t prepare_kernels(size_t shared_bytes);
 
-// Sets a flag in pinned memory once all that the stream had before it is done.
-cudaError_t launch_signal(uint32_t* flag, cudaStream_t stream);
-
 cudaError_t launch_kernel(const Kernel& kernel, cudaStream_t stream, size_t shared_bytes);
 
 }  // namespace millrace::engine

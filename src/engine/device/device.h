@@ -22,8 +22,9 @@ struct DeviceError : std::runtime_error {
 };
 
 using Kernel =
-    std::variant<kernels::CheckPages, kernels::Evaluation, kernels::ListRows, kernels::SurveyColumn, kernels::PackWords,
-                 kernels::PackBytes, kernels::AdoptRows, kernels::IndexRows, kernels::Poison>;
+    std::variant<kernels::CheckPages, kernels::Evaluation, kernels::ListRows, kernels::Several<kernels::SurveyColumn>,
+                 kernels::Several<kernels::PackWords>, kernels::Several<kernels::PackBytes>, kernels::AdoptRows,
+                 kernels::IndexRows, kernels::Poison>;
 
 // One thread's queue of work on the device. Its operations happen in order, and are complete only after finish().
 class Lane {
@@ -45,9 +46,6 @@ class Lane {
   virtual void finish() = 0;
   // As finish(), after an exception: where downloads were to go may be gone.
   virtual void abort() = 0;
-
-  // After a pass over so many rows, the next pass still finds their tuples close at hand.
-  virtual uint32_t rows_in_reach() const { return UINT32_MAX; }
 
   // A flag that both the host and running kernels can read.
   virtual uint32_t* abandoned() = 0;
