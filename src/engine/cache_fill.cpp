@@ -22,7 +22,8 @@ class Filler {
     const auto values = layout.add<Word>(columns * count_);
     const auto codes = layout.add<uint8_t>(columns * count_);
     const auto cells = layout.add<Cell>(any_wide ? columns * count_ : 0);
-    uint8_t* base = worker.fill.at_least(layout.size());
+    uint8_t* base = worker.fill.try_at_least(layout.size());
+    if (base == nullptr) return;
     pages_ = pages.in(base);
     spare_lines_ = lines.in(base);
     tuples_ = tuples.in(base);
@@ -31,25 +32,27 @@ class Filler {
         codes.in(base), surveys.in(base)};
   }
 
+  bool has_room() const { return pages_ != nullptr; }
+
   // Finds the tuples. The cache may have the same rows already.
-  std::shared_ptr<const RangeRows> list_rows(std::shared_ptr<const RangeRows> known, RangeRows rows,
-                                             std::span<const kernels::PageRef> pages, uint32_t block_size) {
+  bool list_rows(Range& range, RangeRows rows, std::span<const kernels::PageRef> pages, uint32_t block_size) {
     uint16_t* lines = spare_lines_;
-    if (!known) {
+    if (!range.rows) {
       Layout layout;
       const auto first_rows = layout.add<uint32_t>(rows.first_rows.size());
       const auto own_lines = layout.add<uint16_t>(count_);
       rows.memory = cache_.allocate(layout.size());
-      if (!rows.memory) return nullptr;
-      lane_.upload(first_rows.in(rows.memory.get()), rows.first_rows.data(), rows.first_rows.size() * sizeof(uint32_t));
-      rows.device_first_rows = first_rows.in(rows.memory.get());
+      if (!rows.memory) return false;
+      uint32_t* device_first_rows = first_rows.in(rows.memory.get());
+      rows.device_first_rows = device_first_rows;
       rows.device_lines = lines = own_lines.in(rows.memory.get());
-      known = std::make_shared<RangeRows>(std::move(rows));
+      range.rows = std::make_shared<RangeRows>(std::move(rows));
+      lane_.upload(device_first_rows, range.rows->first_rows.data(), std::span(range.rows->first_rows).size_bytes());
     }
     lane_.upload(pages_, pages.data(), pages.size_bytes());
-    lane_.launch(kernels::ListRows{static_cast<uint32_t>(pages.size()), pages_, block_size, known->device_first_rows,
-                                   lines, tuples_, first_pass_.cursors});
-    return known;
+    lane_.launch(kernels::ListRows{static_cast<uint32_t>(pages.size()), pages_, block_size,
+                                   range.rows->device_first_rows, lines, tuples_, first_pass_.cursors});
+    return true;
   }
 
   // Sets the entries of at most kColumnsAtOnce columns. False if the cache has no room.
@@ -75,7 +78,10 @@ class Filler {
     for (size_t i = 0; i < indexes.size(); ++i) {
       const kernels::SurveyColumn& pass = surveying.passes[i];
       const kernels::Survey& survey = surveys[i];
-      CacheEntry entry{{}, {}, survey.extremes.minimum(), survey.extremes.maximum(), survey.unfit != 0};
+      const auto made = std::make_shared<CacheEntry>(
+          CacheEntry{{}, {}, survey.extremes.minimum(), survey.extremes.maximum(), survey.unfit != 0});
+      range.entries[indexes[i]] = made;
+      CacheEntry& entry = *made;
       if (!pass.is_bytes) {
         pack_words(entry, pass);
       } else if (survey.entries <= kernels::kMaxDictionaryEntries) {
@@ -84,7 +90,6 @@ class Filler {
         pack_bytes(entry, pass, survey);
       }
       if (!entry.memory) return false;
-      range.entries[indexes[i]] = std::make_shared<CacheEntry>(std::move(entry));
     }
     if (packing_words_.count > 0) lane_.launch(std::exchange(packing_words_, {}));
     if (packing_bytes_.count > 0) lane_.launch(std::exchange(packing_bytes_, {}));
@@ -137,9 +142,9 @@ class Filler {
   Cache::View& cache_;
   const DeviceProgram& program_;
   uint32_t count_;
-  kernels::PageRef* pages_;
-  uint16_t* spare_lines_;
-  Word* tuples_;
+  kernels::PageRef* pages_ = nullptr;
+  uint16_t* spare_lines_ = nullptr;
+  Word* tuples_ = nullptr;
   kernels::SurveyColumn first_pass_{};
   kernels::Several<kernels::PackWords> packing_words_{};
   kernels::Several<kernels::PackBytes> packing_bytes_{};
@@ -163,11 +168,17 @@ std::optional<Range> fill_range(Worker& worker, Cache::View& cache, const Device
   if (range->rows && missing.empty()) return range;
 
   Filler filler(worker, cache, program, rows.first_rows.back(), pages.size(), missing);
-  range->rows = filler.list_rows(range->rows, std::move(rows), pages, block_size);
-  bool complete = range->rows != nullptr;
-  for (size_t done = 0; complete && done < missing.size(); done += kColumnsAtOnce)
-    complete =
-        filler.make_entries(std::span(missing).subspan(done, std::min(kColumnsAtOnce, missing.size() - done)), *range);
+  bool complete = false;
+  try {
+    complete = filler.has_room() && filler.list_rows(*range, std::move(rows), pages, block_size);
+    for (size_t done = 0; complete && done < missing.size(); done += kColumnsAtOnce)
+      complete = filler.make_entries(std::span(missing).subspan(done, std::min(kColumnsAtOnce, missing.size() - done)),
+                                     *range);
+  } catch (const std::bad_alloc&) {
+    // The chunk can do without the cache. The range's memory must outlive the kernels that write to it.
+    complete = false;
+    worker.lane->abort();
+  }
   worker.lane->finish();
   if (!complete) return std::nullopt;
   cache.insert(*range);

@@ -45,6 +45,7 @@ class ChunkRun {
 
   Status run() {
     describe_work();
+    if (input_.wants_trial && reaches_slots()) return Status::kReachedSlots;
     if (program_.host().sink == Sink::kGroups) return accumulate();
     work_.output = worker_.output.at_least(kResultBytes);
     work_.output_size = kResultBytes;
@@ -64,6 +65,7 @@ class ChunkRun {
     work_.program = program_.on_device();
     work_.block_size = input_.block_size;
     work_.abandoned = lane_.abandoned();
+    work_.match_budget = input_.match_budget;
     for (uint32_t i = 0; i < program.join_count; ++i) {
       work_.joins[i] = sink_.job->join(i).view();
       const JoinKind kind = program.joins[i].kind;
@@ -129,7 +131,22 @@ class ChunkRun {
     lane_.finish();
   }
 
+  bool reaches_slots() {
+    kernels::Evaluation trial = work_;
+    trial.rehearse = trial.is_trial = true;
+    trial.register_count = kernels::registers_for(program_.host(), true, !input_.pages.empty());
+    lane_.launch(trial);
+    lane_.download(&counters_, work_.counters, sizeof counters_);
+    lane_.zero(work_.counters, sizeof counters_);
+    lane_.zero(work_.marks, set_bytes_);
+    lane_.finish();
+    result_.reached_slots = counters_.reached_slots;
+    worker_.marks_are_clear = counters_.reached_slots != 0;
+    return counters_.reached_slots != 0;
+  }
+
   void collect_marks() {
+    result_.matches = counters_.matches;
     result_.marked = counters_.marked;
     result_.reached_slots = counters_.reached_slots;
     if (counters_.marked > 0) {

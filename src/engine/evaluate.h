@@ -12,6 +12,8 @@ struct ChunkInput {
   uint32_t first;
   uint32_t count;
   uint32_t block_size;
+  uint64_t match_budget;
+  bool wants_trial;
   std::vector<kernels::PageRef> pages = {};
   std::vector<Range> ranges = {};
   const BlockSet* cached = nullptr;  // the blocks to take from the ranges

@@ -38,6 +38,7 @@ class JoinTable {
 
   // Throws BadRequest before seal() has succeeded.
   const kernels::JoinTableView& view() const;
+  uint64_t row_count() const { return count_; }
 
  private:
   struct Part {

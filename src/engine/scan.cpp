@@ -39,6 +39,7 @@ std::unique_ptr<ChunkRequest> Scan::take(const ChunkRequest& shared, Verb verb) 
   chunk->lsn = shared.lsn;
   chunk->host_buffer = shared.host_buffer;
   chunk->may_fill = *reinterpret_cast<const uint8_t*>(&shared.may_fill) != 0;
+  chunk->wants_trial = *reinterpret_cast<const uint8_t*>(&shared.wants_trial) != 0;
   expect(count > 0 && count <= max_chunk_blocks(engine_.block_size) &&
              uint64_t{chunk->first} + count <= request_.block_count,
          "chunk");
@@ -181,7 +182,8 @@ Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* dir
   result.scanned = 0;
   inject_faults(chunk);
 
-  ChunkInput input{chunk.first, chunk.count, engine_.block_size};
+  ChunkInput input{chunk.first, chunk.count, engine_.block_size, engine_.device->traits().match_budget,
+                   chunk.wants_trial};
   input.cached = &chunk.cached;
   if (chunk.cached.count(0, chunk.count) > 0) {
     if (cache_) input.ranges = cache_->serve(chunk);

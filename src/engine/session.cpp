@@ -202,7 +202,10 @@ Session::Answer Session::control(const Request& request, Worker& worker) {
       expect(request.value <= sizeof control.data / sizeof(Word) / width, "number of rows");
       return unless(table.append(worker, request.value, control.data), Status::kTooLarge);
     }
-    case Verb::kSeal: return unless(job().join(request.index).seal(*worker.lane), Status::kTooLarge);
+    case Verb::kSeal: {
+      JoinTable& table = job().join(request.index);
+      return table.seal(*worker.lane) ? Answer{Status::kOk, table.row_count()} : Answer{Status::kTooLarge};
+    }
     case Verb::kBeginScan:
     case Verb::kReload: return begin_scan(request.verb, *worker.lane);
     case Verb::kLeave: expect(std::exchange(attached_, false), "leaving twice"); return {Status::kOk, job().leave()};

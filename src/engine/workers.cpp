@@ -7,13 +7,17 @@
 
 namespace millrace::engine {
 
-uint8_t* Scratch::at_least(size_t size) {
+uint8_t* Scratch::try_at_least(size_t size) {
   if (!memory_ || memory_.get_deleter().size < size) {
     memory_.reset();
     memory_ = budget_.allocate(std::bit_ceil(size));
-    if (!memory_) throw std::bad_alloc();
   }
   return memory_.get();
+}
+
+uint8_t* Scratch::at_least(size_t size) {
+  if (uint8_t* memory = try_at_least(size)) return memory;
+  throw std::bad_alloc();
 }
 
 Workers::Workers(Device& device, Budget& scratch, uint32_t count, const char* name) {

@@ -23,6 +23,8 @@ class Scratch {
 
   // What it held is lost. Throws std::bad_alloc if the device is full.
   uint8_t* at_least(size_t size);
+  // The same, but null if the device is full.
+  uint8_t* try_at_least(size_t size);
 
  private:
   Budget& budget_;

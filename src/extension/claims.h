@@ -16,6 +16,8 @@ struct Claims {
 
   bool any_left() const { return next < block_count; }
 
+  void skip_the_rest() { next = block_count; }
+
   // Claims up to end_of(first), or gives an empty span if nothing is left.
   template <class EndOf>
   Span claim(EndOf end_of) {

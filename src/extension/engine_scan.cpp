@@ -56,15 +56,29 @@ EngineScan::EngineScan(Link& link, RoutedTable table, Slots& slots, Recipe& reci
   if (slots.any_unset()) router_.pace().on_slots_unset();
 }
 
+void EngineScan::avoid_handing_back(double bytes_per_block, double matches_per_block) {
+  // No row may ever reach a slot, and a trial costs as much as a run.
+  if (slots_.any_unset()) router_.set_trials(kMaxSlots);
+  router_.pace().expect(bytes_per_block, matches_per_block);
+}
+
+// Should the values not fit a program, the old one stays, and goes on handing its rows back.
+void EngineScan::fill_slots() {
+  if (!slots_.fill(reached_) || !post_program(link_, relation_, slots_, recipe_)) return;
+  router_.reload();
+  if (slots_.any_unset()) return;
+  router_.pace().on_slots_set();
+  router_.set_trials(0);
+}
+
 std::optional<FinishedChunk> EngineScan::next() {
   return within(memory_, [&] {
-    // Should the values not fit a program, the old one stays, and goes on handing its rows back.
-    if (slots_.fill(reached_) && post_program(link_, relation_, slots_, recipe_)) {
-      router_.reload();
-      if (!slots_.any_unset()) router_.pace().on_slots_set();
-    }
-    const std::optional<FinishedChunk> chunk = router_.next();
-    reached_ = chunk && chunk->slot != nullptr ? chunk->slot->result.reached_slots : 0;
+    std::optional<FinishedChunk> chunk;
+    do {
+      fill_slots();
+      chunk = router_.next();
+      reached_ = chunk && chunk->slot != nullptr ? chunk->slot->result.reached_slots : 0;
+    } while (chunk && chunk->comes_again);
     chunk ? progress_.update() : progress_.finish();
     return chunk;
   });

@@ -52,9 +52,13 @@ class EngineScan {
   EngineScan(Link& link, RoutedTable table, Slots& slots, Recipe& recipe, ScanRequest request);
   // As Router::next. The rows of the last chunk must have been dealt with: slots that they reached are now set.
   std::optional<FinishedChunk> next();
+  // For a pipeline, where one row handed back makes PostgreSQL build the inner sides again.
+  void avoid_handing_back(double bytes_per_block, double matches_per_block);
   uint32_t cached_blocks() const { return router_.cached_blocks(); }
 
  private:
+  void fill_slots();
+
   Link& link_;
   Relation relation_;
   Slots& slots_;

@@ -127,27 +127,32 @@ void InnerSide::compile_feed(Compiler& compiler, const Scope* scan) const {
   }
 }
 
-bool InnerSide::build(Link& link, uint64_t job, uint32_t number, ExprContext* context) const {
+std::optional<uint64_t> InnerSide::build(Link& link, uint64_t job, uint32_t number, ExprContext* context) const {
   if (is_plan_of(rows()->plan, kScanPlan)) feed_join_table(rows(), {this, job, number});
   RowSender sender(link, number, columns.key_count + columns.reprs.size());
   Encoded values[kMaxColumns];
   for (TupleTableSlot* row = ExecProcNode(rows()); !TupIsNull(row); row = ExecProcNode(rows())) {
     ResetExprContext(context);
     context->ecxt_outertuple = row;
-    within(context->ecxt_per_tuple_memory, [&] {
+    const bool can_match = within(context->ecxt_per_tuple_memory, [&] {
       NullableDatum value{};
       for (uint32_t i = 0; i < columns.key_count; ++i) {
         value.value = ExecEvalExpr(items<ExprState>(key_states)[i], context, &value.isnull);
+        // PostgreSQL too goes no further, and a later key might raise an error.
+        if (value.isnull) return false;
         values[i] = encode(value, key_reprs[i]);
       }
       for (uint32_t i = 0; i < columns.reprs.size(); ++i) {
         value.value = slot_getattr(row, columns.attributes[i], &value.isnull);
         values[columns.key_count + i] = encode(value, columns.reprs[i]);
       }
+      return true;
     });
-    if (!sender.add(values)) return false;
+    if (can_match && !sender.add(values)) return std::nullopt;
   }
-  return sender.flush() && link.call(Verb::kSeal, number).status == Status::kOk;
+  if (!sender.flush()) return std::nullopt;
+  const auto sealed = link.call(Verb::kSeal, number);
+  return sealed.status == Status::kOk ? std::optional(sealed.value) : std::nullopt;
 }
 
 }  // namespace millrace

@@ -22,10 +22,11 @@ struct InnerSide {
   // The probe, the residual qual, and the quals after the join.
   void compile(Compiler& compiler, const Scope* scope);
   JoinTableShape shape() const;
+  bool needs_match() const { return plan()->join.jointype == JOIN_INNER || plan()->join.jointype == JOIN_SEMI; }
   // Makes each of the rows of our own scan below the Hash node a row of the join table.
   void compile_feed(Compiler& compiler, const Scope* scan) const;
-  // False if the table outgrew its memory, or has a key that the device cannot hold.
-  bool build(Link& link, uint64_t job, uint32_t number, ExprContext* context) const;
+  // Gives the table's rows, or nothing if it outgrew its memory or has a key that the device cannot hold.
+  std::optional<uint64_t> build(Link& link, uint64_t job, uint32_t number, ExprContext* context) const;
 };
 
 std::optional<JoinKind> join_kind_of(JoinType type);

@@ -29,8 +29,9 @@ Bitmapset* attributes_read(Node* expressions, Index relation, int attribute_coun
 
 void Leaf::begin() {
   const auto* scan = as<const CustomScan>(plan());
-  for (int i = 0; i < list_length(scan->custom_private); ++i) {
-    device_quals = lappend(device_quals, list_nth(plan()->qual, list_nth_int(scan->custom_private, i)));
+  const List* numbers = items<List>(scan->custom_private)[0];
+  for (int i = 0; i < list_length(numbers); ++i) {
+    device_quals = lappend(device_quals, list_nth(plan()->qual, list_nth_int(numbers, i)));
   }
   const int count = RelationGetNumberOfAttributes(relation());
   attributes =
@@ -43,10 +44,11 @@ RoutedTable Leaf::start() {
   PredicateLockRelation(relation(), snapshot);
   pgstat_count_heap_scan(relation());
   count_in_totals(RelationGetRelid(relation()), counters);
-  if (shared_claims != nullptr) return {relation(), snapshot, shared_claims, &counters};
+  const BlockNumber family_blocks = items<Integer>(as<const CustomScan>(plan())->custom_private)[1]->ival;
+  if (shared_claims != nullptr) return {relation(), snapshot, shared_claims, &counters, family_blocks};
   own_claims.block_count = RelationGetNumberOfBlocks(relation());
   own_claims.next = 0;
-  return {relation(), snapshot, &own_claims, &counters};
+  return {relation(), snapshot, &own_claims, &counters, family_blocks};
 }
 
 HeapReader* Leaf::make_reader(RoutedTable table) {

@@ -3,8 +3,8 @@
 // MillraceScan gives the rows of one table. MillraceJoin and MillraceAggregate are *pipelines*: each has as its only
 // child PostgreSQL's own plan for the same work, the *fallback*, whose outermost leaves are MillraceSources.
 //
-// A scan's or a source's `qual` has all of its quals, in PostgreSQL's order. Its `custom_private` lists by number
-// those that run on the device.
+// A scan's or a source's `qual` has all of its quals, in PostgreSQL's order. Its `custom_private` has a list, by
+// number, of those that run on the device, and then RoutedTable::family_blocks.
 #pragma once
 
 #include "extension/compat.h"

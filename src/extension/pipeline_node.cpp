@@ -144,9 +144,12 @@ class Execution final : public Recipe {
     const uint64_t job = link_->call(Verb::kOpenJob).value;
     for (uint32_t i = 0; i < joins.size(); ++i) {
       // Other nodes expect to run in the query's own memory.
-      const bool built = within(node_.ss.ps.state->es_query_cxt,
-                                [&] { return joins[i].build(*link_, job, i, node_.ss.ps.ps_ExprContext); });
-      if (!built) return Meeting::kNoJob;
+      const std::optional<uint64_t> rows = within(
+          node_.ss.ps.state->es_query_cxt, [&] { return joins[i].build(*link_, job, i, node_.ss.ps.ps_ExprContext); });
+      if (!rows) return Meeting::kNoJob;
+      if (*rows == 0 && joins[i].needs_match()) {
+        for (const Source* source : sources_) source->table.claims->skip_the_rest();
+      }
     }
     return job;
   }
@@ -202,9 +205,19 @@ class Execution final : public Recipe {
     }
   }
 
+  void begin_scan(const Source& source) {
+    scan_ = within(source_memory_, [&] { return EngineScan::begin(*link_, source.table, slots_, *this); });
+    if (scan_ == nullptr || fallback_.joins().empty()) return;
+    double matches = 0;
+    for (const InnerSide& join : fallback_.joins()) matches = std::max(matches, join.plan()->join.plan.plan_rows);
+    const double row_bytes =
+        fallback_.aggregates() ? 0 : static_cast<double>((output_.columns.size() + 1) * sizeof(Word));
+    const double blocks = std::max({source.table.claims->block_count, source.table.family_blocks, 1U});
+    scan_->avoid_handing_back(fallback_.root()->plan->plan_rows * row_bytes / blocks, matches / blocks);
+  }
+
   void next_chunk(Source& source) {
-    if (scan_ == nullptr)
-      scan_ = within(source_memory_, [&] { return EngineScan::begin(*link_, source.table, slots_, *this); });
+    if (scan_ == nullptr) begin_scan(source);
     const std::optional<FinishedChunk> chunk = scan_ != nullptr ? scan_->next() : std::nullopt;
     const auto leave = [&](BlockNumber block, OffsetNumber line) {
       leftovers_.add(block, line);

@@ -87,14 +87,25 @@ List* in_plan_order(PlannerInfo* root, List* clauses) {
   return ordered;
 }
 
+// The size of all the partitions that the plan may read of the table to which this one belongs.
+double family_blocks(const PlannerInfo* root, const RelOptInfo* rel) {
+  if (rel->top_parent_relids == nullptr) return 0;
+  double blocks = 0;
+  for (RelOptInfo* other : std::span(root->simple_rel_array, root->simple_rel_array_size)) {
+    if (other != nullptr && bms_equal(other->top_parent_relids, rel->top_parent_relids) && !IS_DUMMY_REL(other))
+      blocks += other->pages;
+  }
+  return blocks;
+}
+
 template <const CustomScanMethods* kPlan>
-Plan* plan_leaf(PlannerInfo* /*root*/, RelOptInfo* rel, CustomPath* path, List* targets, List* clauses,
-                List* /*plans*/) {
+Plan* plan_leaf(PlannerInfo* root, RelOptInfo* rel, CustomPath* path, List* targets, List* clauses, List* /*plans*/) {
   CustomScan* scan = makeNode(CustomScan);
   scan->scan.scanrelid = rel->relid;
   scan->scan.plan.targetlist = targets;
   scan->scan.plan.qual = extract_actual_clauses(clauses, false);
-  scan->custom_private = choose_device_quals(real_clauses(clauses));
+  scan->custom_private = lappend(lappend(NIL, choose_device_quals(real_clauses(clauses))),
+                                 makeInteger(static_cast<int>(std::min<double>(family_blocks(root, rel), INT_MAX))));
   scan->flags = path->flags;
   scan->methods = kPlan;
   return &scan->scan.plan;

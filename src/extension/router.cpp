@@ -58,12 +58,13 @@ Router::Router(Link& link, RoutedTable table, ScanRequest request, bool gives_ro
       buffer_blocks_(board().chunk_blocks),
       range_blocks_(std::min<uint32_t>(settings::chunk_size, buffer_blocks_)),
       cached_chunk_blocks_(range_blocks_ < buffer_blocks_ ? range_blocks_ : board().cached_chunk_blocks),
-      pace_(board().window, gives_rows),
+      pace_(board().window, board().match_budget, gives_rows),
       read_pace_(board().window, range_blocks_) {
   request_.table = compat::table_id(table.relation);
   request_.relation = RelationGetRelid(table.relation);
   strlcpy(request_.path, compat::segment_path(table.relation, 0), sizeof request_.path);
   request_.block_count = table.claims->block_count;
+  request_.family_blocks = table.family_blocks;
   request_.segment_blocks = RELSEG_SIZE;
   request_.map_page_blocks = kMapPageBlocks;
   request_.transport = static_cast<TransportKind>(settings::transport);
@@ -206,6 +207,8 @@ bool Router::submit_run(Chunk& chunk) {
     chunk.host_rows = host_route_.copy(chunk.first, request.host, chunk.count,
                                        link_.host_buffer(*buffer, host_blocks * BLCKSZ), &request.whole);
   }
+  request.wants_trial = trials_left_ > 0;
+  trials_left_ -= request.wants_trial;
   chunk.stage = Stage::kRunning;
   link_.send({Verb::kRun, chunk.slot, 0});
   return true;
@@ -227,7 +230,10 @@ void Router::on_answer(Chunk& chunk, Status status) {
   } else if (status == Status::kOverflow && chunk.count > 1) {
     pace_.on_overflow(chunk.count);
     open_bracket(chunk);
+  } else if (status == Status::kReachedSlots) {
+    chunk.stage = Stage::kWantsSlots;
   } else {
+    if (status == Status::kOverflow) pace_.on_hopeless_block();
     chunk.stage = status == Status::kOk || status == Status::kTooLarge ? Stage::kFinished : Stage::kUnserved;
     abandoned_ |= status == Status::kTooLarge || status == Status::kRefused;
   }
@@ -308,6 +314,7 @@ FinishedChunk Router::deliver(Chunk& chunk) {
   delivered_ = &chunk;
   if (chunk.stage == Stage::kUnserved) return {chunk.first, chunk.count, nullptr, 0};
   const Slot& slot = link_.mailbox().slots[chunk.slot];
+  if (chunk.stage == Stage::kWantsSlots) return {chunk.first, chunk.count, &slot, 0, true};
   const uint64_t scanned = slot.result.scanned + chunk.host_rows;
   chunk.counters.kernel_ns = slot.result.kernel_ns;
   *table_.counters += chunk.counters;
@@ -319,8 +326,13 @@ FinishedChunk Router::deliver(Chunk& chunk) {
 std::optional<FinishedChunk> Router::next() {
   if (delivered_ != nullptr) {
     busy_slots_ &= ~(uint64_t{1} << delivered_->slot);
-    head_ = delivered_->next;
-    pfree(std::exchange(delivered_, nullptr));
+    Chunk* done = std::exchange(delivered_, nullptr);
+    if (done->stage == Stage::kWantsSlots) {
+      *done = {done->first, done->count, done->next, Stage::kClaimed, kNoSlot};
+    } else {
+      head_ = done->next;
+      pfree(done);
+    }
   }
   for (;;) {
     timed(table_.counters->routing_ns, [&] {

@@ -20,6 +20,7 @@ struct RoutedTable {
   Snapshot snapshot;
   Claims* claims;
   Counters* counters;
+  BlockNumber family_blocks = 0;  // as in ScanRequest
 };
 
 struct FinishedChunk {
@@ -27,6 +28,7 @@ struct FinishedChunk {
   uint32_t count;
   const Slot* slot;  // null if the engine could not do the chunk, so that the caller must read its blocks
   uint64_t scanned;
+  bool comes_again = false;  // it had no effect, and wants the slots set that its result names
 };
 
 class Router {
@@ -41,10 +43,12 @@ class Router {
   void reload();
   // How many blocks the cache had when the scan began.
   uint32_t cached_blocks() const;
+  // The next so many runs begin with a trial, so that no row is handed back for reaching an unset slot.
+  void set_trials(uint32_t count) { trials_left_ = count; }
   Pace& pace() { return pace_; }
 
  private:
-  enum class Stage : uint8_t { kClaimed, kReading, kAccepted, kRunning, kFinished, kUnserved };
+  enum class Stage : uint8_t { kClaimed, kReading, kAccepted, kRunning, kFinished, kUnserved, kWantsSlots };
 
   struct Chunk {
     BlockNumber first;
@@ -92,6 +96,7 @@ class Router {
   uint64_t busy_slots_ = 0;
   uint32_t reads_ = 0;
   uint32_t generation_ = 0;
+  uint32_t trials_left_ = 0;
   BlockNumber segment_sent_ = InvalidBlockNumber;
   bool wants_host_buffer_ = false;
   bool abandoned_ = false;  // the engine has no memory for more

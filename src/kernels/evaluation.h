@@ -25,6 +25,7 @@ struct EvaluationCounters {
   uint64_t rows;  // these two may pass the room for them
   uint64_t bytes;
   uint64_t reached_slots;
+  uint64_t matches;  // the duplicates that rows went through, roughly
   uint32_t marked;
   uint32_t deferred;
 };
@@ -43,6 +44,10 @@ struct Evaluation {
   JoinTableView joins[kMaxJoins];
   // A source row may have several matches, so a first pass finds out whether all of them can be finished.
   bool rehearse;
+  // Only that first pass, and it leaves the groups alone.
+  bool is_trial;
+  // Past so many matches, rows that have further ones are handed back.
+  uint64_t match_budget;
 
   GroupTableView groups;
   uint8_t* output;

@@ -44,12 +44,35 @@ MILLRACE_SHARED bool execute(const Batch& batch, Instruction instruction) {
   return false;
 }
 
+// Nothing interrupts a run, and others wait for its lane, so the time that it spends on duplicates has a bound.
+class MatchMeter {
+ public:
+  // Counts a turn of a loop, and says whether the run has had enough.
+  MILLRACE_SHARED bool is_spent_after(const Evaluation& work, uint32_t rows) {
+    constexpr uint32_t kTurnsPerReport = 16;
+    constexpr uint32_t kMostTurns = 1 << 14;
+    unreported_ += rows;
+    if (is_spent_ || ++turns_ % kTurnsPerReport != 0) return is_spent_;
+    const uint64_t matches = turns_ == kMostTurns ? work.match_budget + 1 : unreported_;
+    unreported_ = 0;
+    return is_spent_ = add_together(work.counters->matches, matches) + matches > work.match_budget;
+  }
+
+ private:
+  uint32_t turns_ = 0;
+  uint32_t unreported_ = 0;
+  bool is_spent_ = false;
+};
+
 template <class Batch>
 MILLRACE_SHARED void run_pass(const Batch& batch) {
   const LoadedProgram& program = batch.program;
   uint16_t loop_starts[kMaxJoins];
   uint32_t depth = 0;
   uint32_t turns = 0;
+  MatchMeter meter;
+  // Nothing of a row has been put out while it has matches left, except in the pass that follows a rehearsal.
+  const bool may_give_up = batch.rehearsing || !batch.work.rehearse;
   for (uint32_t next = 0;;) {
     while (next < program.instruction_count && !batch.rows.empty()) {
       if (!execute(batch, program.instructions[next++])) continue;
@@ -61,6 +84,8 @@ MILLRACE_SHARED void run_pass(const Batch& batch) {
       next = loop_starts[depth - 1];
       batch.rows.restore(depth - 1);
       advance(batch, program.instructions[next - 1].immediate);
+      if (may_give_up && meter.is_spent_after(batch.work, batch.rows.size()))
+        batch.rows.keep_in_turn([&](uint32_t row) { return batch.hand_back(row, kUnfit); });
       if (!batch.rows.empty()) break;
     }
     batch.rows.save(depth - 1);
@@ -72,7 +97,8 @@ MILLRACE_SHARED void evaluate(const Evaluation& work, Word* registers, Loader lo
   if (work.only != nullptr) {
     rows.keep_in_turn([&](uint32_t row) {
       const uint32_t position = loader.position(row);
-      return (work.only[position / 32] >> position % 32 & 1) != 0;
+      // One of a row's matches may have been deferred, and another have handed it back.
+      return ((work.only[position / 32] & ~load_relaxed(work.marks[position / 32])) >> position % 32 & 1) != 0;
     });
   }
   Batch<Rows, Loader> batch{work, *work.program, registers, loader, rows, work.rehearse};
@@ -82,7 +108,7 @@ MILLRACE_SHARED void evaluate(const Evaluation& work, Word* registers, Loader lo
   }
   for (;; batch.rehearsing = false) {
     run_pass(batch);
-    if (!batch.rehearsing) return;
+    if (!batch.rehearsing || work.is_trial) return;
     rows.restore(kRehearsalLevel);
     rows.keep([&](uint32_t row) { return batch.failed_rehearsal()[row] == 0; });
   }

@@ -76,6 +76,8 @@ MILLRACE_SHARED void find_groups(const Batch& batch, Word* states) {
     batch.rows.keep([&](uint32_t row) { return !is_poison(values[row]) || batch.hand_back(row, values[row]); });
   }
 
+  if (batch.work.is_trial) return;
+
   const uint32_t stripe = batch.rows.stripe(table.stripes);
   if (shape.key_count == 0) {
     const Word only_state = bytes_word(table.state(0, stripe), 0);

@@ -53,7 +53,8 @@ struct Board {
   uint32_t threads;
   uint32_t chunk_blocks;
   uint32_t cached_chunk_blocks;
-  uint32_t window;  // how many chunks in flight keep the device busy
+  uint32_t window;        // how many chunks in flight keep the device busy
+  uint64_t match_budget;  // how many duplicates of join keys one run may go through
   uint64_t device_memory;
   uint64_t cache_limit;
   uint64_t job_memory_limit;

@@ -47,6 +47,7 @@ struct ScanRequest {
   uint32_t relation;  // the table's OID, for the cache's view
   char path[96];      // of the first segment; when that is gone or empty, the cache forgets the table
   uint32_t block_count;
+  uint32_t family_blocks;  // of all the partitions that the query reads, if the table is one
   uint32_t segment_blocks;
   uint32_t map_page_blocks;
   TransportKind transport;
@@ -99,6 +100,7 @@ struct ChunkRequest {
   uint64_t lsn;          // of the map page when the bracket opened
   uint32_t host_buffer;  // holds the host blocks, in order and without gaps
   bool may_fill;         // the chunk is a whole range of the cache
+  bool wants_trial;      // first find out whether its rows reach an unset slot
   BlockSet direct;       // for kRead the blocks to read; for kRun those accepted
   BlockSet host;
   BlockSet cached;
@@ -114,6 +116,7 @@ struct ChunkResult {
   uint32_t marked;   // if not 0, Slot::marks has a bit at the position of each row handed back
   uint64_t scanned;  // the rows of the direct and the cached blocks
   uint64_t reached_slots;
+  uint64_t matches;      // if more than Board::match_budget, the run gave up on some rows
   uint32_t peer_blocks;  // of those read, how many a drive wrote straight to the device
   uint64_t read_ns;
   uint64_t copy_ns;  // from the end of the read until the pages are on the device and checked

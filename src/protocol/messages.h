@@ -38,12 +38,13 @@ enum class Verb : uint8_t {
 
 enum class Status : uint8_t {
   kOk,
-  kRevoked,   // the chunk had no effect; route it again
-  kOverflow,  // the chunk had no effect; its rows do not fit its slot
-  kTooLarge,  // a join table outgrew its memory
-  kRefused,   // the request had no effect: the engine has no room for it, or no longer knows the job
-  kPaused,    // in mid-page, in a test build; the real answer follows
-  kFailed,    // Reply::text says why
+  kRevoked,       // the chunk had no effect; route it again
+  kOverflow,      // the chunk had no effect; its rows do not fit its slot
+  kReachedSlots,  // the chunk had no effect; in its trial, rows reached ChunkResult::reached_slots
+  kTooLarge,      // a join table outgrew its memory
+  kRefused,       // the request had no effect: the engine has no room for it, or no longer knows the job
+  kPaused,        // in mid-page, in a test build; the real answer follows
+  kFailed,        // Reply::text says why
 };
 
 struct Request {

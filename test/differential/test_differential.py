@@ -42,6 +42,12 @@ def test_forced_equals_off(new_cluster, pytestconfig, capsys, mode):
     assert mode != "off" or (report.counts["direct"] > 0 and report.counts["cached"] == 0)
 
 
+def test_it_fails_without_the_caches_lsn_check(new_cluster):
+    settings = {"millrace.cache_size": CACHE_SIZES["warm"], "millrace.test_omit": "cache_lsn_check"}
+    failures = run(new_cluster({**settings, "shared_buffers": "4MB"}), 1, 6 * ROUND, 2, use_cache=True).failures
+    assert any("only forced" in failure for failure in failures), failures
+
+
 @pytest.mark.parametrize(
     ("query", "forced", "off"),
     [

@@ -59,6 +59,7 @@ struct Message {
   uint32_t count = 0;
   uint8_t lsn = 0;
   uint8_t may_fill = 0;
+  uint8_t wants_trial = 0;
   uint32_t host_buffer = kNoBuffer;
   uint8_t direct = 0;
   uint8_t host = 0;

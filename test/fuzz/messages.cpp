@@ -77,6 +77,7 @@ class Conversation {
     chunk.count = message.count;
     chunk.lsn = message.lsn;
     std::memcpy(&chunk.may_fill, &message.may_fill, sizeof chunk.may_fill);
+    std::memcpy(&chunk.wants_trial, &message.wants_trial, sizeof chunk.wants_trial);
     chunk.host_buffer = message.host_buffer;
     chunk.direct.words[0] = message.direct;
     chunk.host.words[0] = message.host;

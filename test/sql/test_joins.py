@@ -37,7 +37,6 @@ def queries(kind, inner, on, column, outer="sales"):
         pytest.param("shops", "s.price = d.rent", "d.rent", id="numeric key"),
         pytest.param("shops", "s.id % 200 = d.shop + 1", "d.region", id="expression keys"),
         pytest.param("items", "s.item = d.item AND d.variant > s.shop", "d.variant", id="residual"),
-        pytest.param("shops", "s.shop = d.shop AND d.region = 9", "d.name", id="empty inner"),
         pytest.param("(SELECT generate_series(5, 60) AS n)", "s.shop = d.n", "d.n", id="function"),
         pytest.param("(SELECT item, count(*) FROM items GROUP BY 1)", "s.item = d.item", "d.count", id="aggregate"),
     ],
@@ -46,6 +45,32 @@ def test_join(db, kind, inner, on, column):
     for sql, node in queries(kind, inner, on, column):
         for plan in compare_routes(db, sql, node, "sales", routes=("direct", "cached")):
             assert plan.joins_in_backend() == 0 and plan.rechecked == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("settings", [{}, PARALLEL], ids=["serial", "parallel"])
+def test_an_empty_inner_side_ends_a_join_that_needs_a_match(db, kind, settings):
+    db.set(settings)
+    for sql, node in queries(kind, "shops", "s.shop = d.shop AND d.region = 9", "d.name"):
+        assert db.compare(sql, node).only(node).blocks == (0 if kind in ("inner", "semi") else db.blocks("sales"))
+
+
+def test_an_inner_key_after_a_null_one_is_not_evaluated(db):
+    db.execute("CREATE TABLE codes AS SELECT * FROM (VALUES (11, '2'), (NULL, 'n/a')) AS v (shop, units); ANALYZE codes")
+    sql = "SELECT count(*) FROM sales AS s JOIN codes AS c ON s.shop = c.shop AND s.units = c.units::int"
+    with db.using({"enable_mergejoin": "off", "enable_nestloop": "off"}):
+        db.compare(sql, AGGREGATE)
+
+
+@pytest.mark.parametrize("settings", [{}, PARALLEL], ids=["serial", "parallel"])
+@pytest.mark.parametrize("condition", ["day < current_date - 30", "id > 9000 AND rent > (SELECT 90)"])
+def test_the_inner_side_is_built_once_though_a_slot_is_unset(db, condition, settings):
+    db.set(settings)
+    for targets, node in (("id, name", JOIN), ("count(name), sum(price)", AGGREGATE)):
+        plan = db.compare(f"SELECT {targets} FROM sales JOIN shops USING (shop) WHERE {condition}", node)
+        [table] = [each for each in plan.nodes if each["Node Type"] == "Hash"]
+        assert plan.only(node).rechecked == 0 and plan.only(node).blocks == db.blocks("sales")
+        assert (table["Actual Loops"], table["Plans"][-1]["Actual Loops"]) == (0, 1), plan
 
 
 @pytest.mark.parametrize("chunk_size", [1, "4MB"])

@@ -3,7 +3,7 @@
 import pytest
 
 from harness.plan import AGGREGATE, SCAN
-from harness.routes import make_visible
+from harness.routes import make_visible, make_warm
 
 
 @pytest.fixture(scope="module")
@@ -113,3 +113,14 @@ def test_the_widest_table(db):
 def test_many_joins(db):
     joins = " ".join(f"JOIN t AS t{n} ON t{n}.id = t.v + {n}" for n in range(1, 20))
     assert db.compare(f"SELECT count(*), sum(t19.v) FROM t {joins}").in_engine
+
+
+@pytest.mark.usefixtures("large")
+def test_a_cached_table_gets_no_workers(db):
+    sql = "SELECT sum(amount) FROM large WHERE v < 500"
+    db.set({"millrace.force": "off", "millrace.use_cache": "on", "max_parallel_workers_per_gather": 2})
+    db.execute("SELECT millrace_evict('large')")
+    make_warm(db, "large")
+    filling, cached = db.explain(sql), db.explain(sql)
+    assert filling.in_engine and filling.cached == 0 and filling.root["Total Cost"] > 2 * cached.root["Total Cost"]
+    assert cached.cached == db.blocks("large") and cached.workers == 0

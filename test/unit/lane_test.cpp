@@ -9,12 +9,15 @@
 namespace millrace::test {
 namespace {
 
+std::unique_ptr<engine::Device> make_device(DeviceKind kind) {
+  return kind == DeviceKind::kCuda ? engine::make_cuda_device(0, 1) : engine::make_cpu_device(1);
+}
+
 MILLRACE_SUITE(Lanes, EngineTest, each_device());
 
 TEST_P(Lanes, CopiesMatchThoseOfPlainMemory) {
   constexpr size_t kHalf = 3 << 20;
-  const auto device =
-      GetParam().device == DeviceKind::kCuda ? engine::make_cuda_device(0, 1) : engine::make_cpu_device(1);
+  const auto device = make_device(GetParam().device);
   const std::unique_ptr<engine::Lane> lane = device->make_lane(0);
   const engine::ChunkMemory chunk = device->allocate_chunk_memory(2 * kHalf);
   uint8_t* memory = chunk.bytes.data();
@@ -57,6 +60,23 @@ TEST_P(Lanes, CopiesMatchThoseOfPlainMemory) {
     lane->finish();
     for (const auto& [got, wanted] : downloads) ASSERT_TRUE(got == wanted) << got.size() << " bytes in round " << round;
   }
+}
+
+TEST_P(Lanes, DeliverNothingAfterAnAbort) {
+  const auto device = make_device(GetParam().device);
+  const std::unique_ptr<engine::Lane> lane = device->make_lane(0);
+  const engine::ChunkMemory chunk = device->allocate_chunk_memory(4096);
+  std::string got = "none";
+  lane->upload(chunk.bytes.data(), "lost", 4);
+  lane->download(got.data(), chunk.bytes.data(), 4);
+  lane->abort();
+  got = "kept";
+  lane->upload(chunk.bytes.data(), "next", 4);
+  lane->finish();
+  EXPECT_EQ(got, "kept");
+  lane->download(got.data(), chunk.bytes.data(), 4);
+  lane->finish();
+  EXPECT_EQ(got, "next");
 }
 
 }  // namespace

@@ -119,7 +119,8 @@ class CpuDevice final : public Device {
                 .lanes = threads,
                 .chunk_bytes = 4 << 20,
                 .cached_chunk_bytes = 16 << 20,
-                .window = 2 * threads + 4} {}
+                .window = 2 * threads + 4,
+                .match_budget = 2 << 20} {}
 
   const DeviceTraits& traits() const override { return traits_; }
   std::unique_ptr<Lane> make_lane(uint32_t index) override {

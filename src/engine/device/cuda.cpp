@@ -222,6 +222,10 @@ class CudaDevice final : public Device {
     enter();
     shared_bytes_ = properties.sharedMemPerBlockOptin;
     require(prepare_kernels(shared_bytes_), "this build cannot run on the GPU");
+    int shares_pointers = 0;
+    require(cudaDeviceGetAttribute(&shares_pointers, cudaDevAttrCanUseHostPointerForRegisteredMem, gpu),
+            "no usable GPU");
+    if (shares_pointers == 0) throw DeviceError("the GPU cannot reach pinned memory at the host's addresses");
     char address[32] = {};
     require(cudaDeviceGetPCIBusId(address, sizeof address, gpu), "could not locate the GPU");
 
@@ -240,7 +244,8 @@ class CudaDevice final : public Device {
                .lanes = lanes,
                .chunk_bytes = static_cast<uint32_t>(kChunkBytes),
                .cached_chunk_bytes = 256 << 20,
-               .window = std::min(lanes + lanes / 2 + 4, kSlotCount)};
+               .window = std::min(lanes + lanes / 2 + 4, kSlotCount),
+               .match_budget = 512 << 20};
   }
 
   const DeviceTraits& traits() const override { return traits_; }

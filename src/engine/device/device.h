@@ -60,6 +60,7 @@ struct DeviceTraits {
   uint32_t chunk_bytes;         // also the size of a range in the cache
   uint64_t cached_chunk_bytes;  // how much of a table one run over the cache should cover
   uint32_t window;
+  uint64_t match_budget;  // how many duplicates of join keys it goes through in a few hundredths of a second
 };
 
 // The memory into which the transports read.

@@ -66,7 +66,12 @@ class P2pTransport final : public Transport {
         const Module::Order order{read.segment.buffered(), read.first_block + begin, read.block_size,
                                   offset_of(read.to) + at,
                                   copies.subspan(at, std::min<size_t>(kJobBytes, run.end * block_size - at))};
-        jobs.emplace_back(std::piecewise_construct, std::tie(*module_, order), std::tuple(begin));
+        try {
+          jobs.emplace_back(std::piecewise_construct, std::tie(*module_, order), std::tuple(begin));
+        } catch (const std::runtime_error&) {
+          // The module is short of memory, or the file has changed since it was examined.
+          read.missing.add_range(begin, begin + order.copies.size() / block_size);
+        }
       }
     }
     while (!jobs.empty()) collect_oldest();
@@ -95,7 +100,8 @@ class P2pTransport final : public Transport {
     } catch (const DeviceError&) {
       throw;
     } catch (const std::runtime_error& error) {
-      return error.what();
+      const std::string drive = describe_drive(segment.buffered(), device_.pci_address);
+      return error.what() + (drive.empty() ? "" : "; the drive is " + drive);
     }
   }
 

@@ -28,8 +28,8 @@ TransportKind Transports::choose(Segment& segment, const ScanRequest& scan, uint
     return scan.transport;
   }
   // A table that can stay in the page cache is read through it, which warms it.
-  if (!scan.bypass_page_cache && (cached || uint64_t{scan.block_count} * block_size <= cacheable_bytes_))
-    return kBuffered;
+  const uint64_t bytes = uint64_t{std::max(scan.block_count, scan.family_blocks)} * block_size;
+  if (!scan.bypass_page_cache && (cached || bytes <= cacheable_bytes_)) return kBuffered;
   for (const TransportKind kind : {kP2p, kCufile, kDirect}) {
     if (get(kind).is_worthwhile(segment) && !get(kind).obstacle(segment, scan, lane)) return kind;
   }

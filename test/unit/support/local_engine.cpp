@@ -21,7 +21,8 @@ struct LocalEngine::Parts {
   std::jthread listener;
 };
 
-LocalEngine::LocalEngine(DeviceKind device, uint32_t block_size) : parts_(std::make_unique<Parts>()) {
+LocalEngine::LocalEngine(DeviceKind device, uint32_t block_size, const Wrapper& wrap)
+    : parts_(std::make_unique<Parts>()) {
   Board& shared = parts_->board;
   shared.token = 0x70CE'70CE'70CE'70CE;
   shared.settings.device = device;
@@ -29,7 +30,7 @@ LocalEngine::LocalEngine(DeviceKind device, uint32_t block_size) : parts_(std::m
   shared.settings.block_size = block_size;
   shared.settings.cache_bytes = kCacheBytes;
   shared.settings.job_memory_bytes = kJobMemoryBytes;
-  parts_->engine = std::make_unique<engine::Engine>(shared, engine::choose_device(shared));
+  parts_->engine = std::make_unique<engine::Engine>(shared, wrap(engine::choose_device(shared)));
   parts_->server = std::make_unique<engine::Server>(*parts_->engine, socket_path().c_str());
   parts_->listener = std::jthread([&server = *parts_->server](const std::stop_token& stop) {
     while (!stop.stop_requested()) server.poll();

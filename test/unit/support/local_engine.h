@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "engine/device/device.h"
 #include "protocol/board.h"
 
 namespace millrace::test {
@@ -13,8 +14,10 @@ class LocalEngine {
   static constexpr int64_t kCacheBytes = 8 << 20;
   static constexpr int64_t kJobMemoryBytes = 64 << 20;
 
+  using Wrapper = std::function<std::unique_ptr<engine::Device>(std::unique_ptr<engine::Device>)>;
+
   // Throws, with the reason, if there is no such device.
-  LocalEngine(DeviceKind device, uint32_t block_size);
+  LocalEngine(DeviceKind device, uint32_t block_size, const Wrapper& wrap = std::identity());
   ~LocalEngine();
 
   const Board& board() const;
