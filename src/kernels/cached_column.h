@@ -135,7 +135,7 @@ struct SurveyColumn {
     self.column.form = form;
     for (uint32_t row = begin; row < end; ++row) {
 #ifndef __CUDA_ARCH__
-      if (row + 16 < end) prefetch_tuple(self.tuples[row + 16]);
+      if (row + kPrefetchDistance < self.count) prefetch_tuple(self.tuples[row + kPrefetchDistance]);
 #endif
       const Word value =
           load_attribute(*self.program, self.column, shortcut, self.tuples[row], self.cursors[row], self.cells + row);

@@ -37,6 +37,9 @@ struct HeapLoader {
     const Shortcut& shortcut = program.shortcuts[index];
     const HeapLoader self = *this;
     rows.each_in_turn([&](uint32_t row) {
+#ifndef __CUDA_ARCH__
+      prefetch_tuple(self.tuples[(row + kPrefetchDistance) % Rows::kWidth]);
+#endif
       const Word place = self.places[row];
       auto cursor = static_cast<Cursor>(place);
       out[row] = load_attribute(program, column, shortcut, self.tuples[row], cursor, cells + row);

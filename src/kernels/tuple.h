@@ -14,6 +14,8 @@ struct LoadedProgram : Program {
 };
 
 // Tuples lie backwards in a page, which a CPU's own prefetcher follows poorly.
+inline constexpr uint32_t kPrefetchDistance = 48;
+
 inline void prefetch_tuple(Word tuple) {
   __builtin_prefetch(bytes_of(tuple).data + 20);
   __builtin_prefetch(bytes_of(tuple).data + 84);

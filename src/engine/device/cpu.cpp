@@ -87,9 +87,7 @@ class CpuLane final : public Lane {
       const kernels::Page page{ref.data, work.block_size};
       for (uint32_t line = 0, end = page.lines(); line < end; ++line) {
         if (!page.line(line).is_normal()) continue;
-        const Word tuple = page.tuple(page.line(line));
-        kernels::prefetch_tuple(tuple);
-        loader.set(count++, tuple, ref.block * positions + line);
+        loader.set(count++, page.tuple(page.line(line)), ref.block * positions + line);
         if (count == CpuRows::kWidth) evaluate(work, loader, std::exchange(count, 0));
       }
     }
