@@ -94,6 +94,7 @@ bool watch_engine() {
     }
     if (!served && board().ready) {
       served = true;
+      silence = 0;
       ereport(LOG, errmsg("pg_millrace engine is ready on %s", board().device_name),
               board().remark[0] != 0 ? errdetail("It uses no GPU: %s.", board().remark) : 0);
     }

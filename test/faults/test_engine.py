@@ -73,6 +73,28 @@ def test_stopped_in_mid_query(db, cluster, connect, report):
     assert query.check(db).in_engine
 
 
+def test_a_slow_start_is_no_hang(db, cluster):
+    """A GPU that nothing keeps awake takes longer to start than a serving engine may be silent."""
+    pid = "SELECT coalesce(pid, 0) FROM pg_stat_millrace_device"
+
+    def stop_a_starting_engine():
+        old = int(db.value(pid))
+        os.kill(old, signal.SIGKILL)
+        while (new := int(db.value(pid))) in (0, old):
+            pass
+        os.kill(new, signal.SIGSTOP)
+        return cluster.engine_pid() is None
+
+    cluster.wait_for_engine()
+    wait_until(stop_a_starting_engine, "an engine that has not finished its start")
+    engine, complaints = int(db.value(pid)), cluster.log().count("does not respond")
+    time.sleep(4)
+    os.kill(engine, signal.SIGCONT)
+    cluster.wait_for_engine()
+    time.sleep(1)
+    assert (cluster.engine_pid(), cluster.log().count("does not respond")) == (engine, complaints)
+
+
 def test_a_kernel_that_hangs_past_its_querys_end(db, cluster):
     query, engine = QUERIES["groups"], cluster.engine_pid()
     with db.using({"millrace.test_fault": "hang", "millrace.test_block": 0, "statement_timeout": "1s"}):
