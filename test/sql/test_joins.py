@@ -56,7 +56,8 @@ def test_an_empty_inner_side_ends_a_join_that_needs_a_match(db, kind, settings):
 
 
 def test_an_inner_key_after_a_null_one_is_not_evaluated(db):
-    db.execute("CREATE TABLE codes AS SELECT * FROM (VALUES (11, '2'), (NULL, 'n/a')) AS v (shop, units); ANALYZE codes")
+    db.execute("CREATE TABLE codes AS SELECT * FROM (VALUES (11, '2'), (NULL, 'n/a')) AS v (shop, units)")
+    db.execute("ANALYZE codes")
     sql = "SELECT count(*) FROM sales AS s JOIN codes AS c ON s.shop = c.shop AND s.units = c.units::int"
     with db.using({"enable_mergejoin": "off", "enable_nestloop": "off"}):
         db.compare(sql, AGGREGATE)
