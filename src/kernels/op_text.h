@@ -30,7 +30,8 @@ MILLRACE_SHARED void copy_bytes(uint8_t* to, Bytes from) {
 #ifdef __CUDA_ARCH__
   for (uint32_t i = 0; i < from.size; ++i) to[i] = from.data[i];
 #else
-  __builtin_memcpy(to, from.data, from.size);
+  // An empty string may have no address.
+  if (from.size > 0) __builtin_memcpy(to, from.data, from.size);
 #endif
 }
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from random import Random
 
+from harness.collations import HAS_ICU
+
 
 @dataclass(frozen=True)
 class Type:
@@ -81,7 +83,7 @@ TYPES = {
     "time": Type("time", lambda random: _moment(random).time(), ("24:00", "23:59:59.999999")),
     "interval": Type("interval", _interval, ("0", "1 mon", "30 days", "720 hours"), canonical="justify_interval({})"),
     "text": Type("text", _word, _STRINGS + _LONG_STRINGS, 'COLLATE "C"'),
-    "icu": Type("text", _word, _STRINGS, 'COLLATE "und-x-icu"'),
+    "icu": Type("text", _word, _STRINGS, 'COLLATE "und-x-icu"' if HAS_ICU else 'COLLATE "POSIX"'),
     "varchar": Type("varchar(8)", _word, _STRINGS),
     "char": Type("char(6)", _word, _STRINGS),
     "bytea": Type("bytea", lambda random: "\\x" + bytes(random.choices(b"\0a\xff", k=random.randint(0, 3))).hex()),

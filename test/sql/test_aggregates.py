@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.collations import NOT_C
 from harness.plan import AGGREGATE, SCAN
 from harness.routes import compare_routes, make_visible
 
@@ -33,7 +34,7 @@ def test_aggregates(db, aggregates):
 
 @pytest.mark.parametrize(
     "keys",
-    ["paid", "units", "shop", "item", "price", "weight", "day", "code", "note", "id", 'note COLLATE "und-x-icu"']
+    ["paid", "units", "shop", "item", "price", "weight", "day", "code", "note", "id", f"note COLLATE {NOT_C}"]
     + ["shop, item", "paid, note, code, day", "id % 7, units + 1", "date_trunc('month', day::timestamp)"]
     + ["extract(year FROM day)", "substring(note, 6)", "CASE WHEN price < 0 THEN 'refund' ELSE note END"],
 )

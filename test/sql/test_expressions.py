@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.collations import HAS_ICU, NOT_C
 from harness.plan import AGGREGATE, SCAN
 from harness.routes import compare_routes, make_visible
 
@@ -40,7 +41,7 @@ TYPES = {
     "text": ("text", ["", " ", "a", "a ", "A", "ab", "abc%", "é", "日本語", "a\\b", "x" * 126, "x" * 127]),
     "varchar": ("varchar(10)", ["", "a", "a ", "ab", "é", "abcdefghij"]),
     "char": ("char(5)", ["", "a", "a\t", " a", "ab", "é", "abcde"]),
-    "icu": ('text COLLATE "und-x-icu"', ["", "a", "A", "b", "B", "é", "e\u0301"]),
+    "icu": (f"text COLLATE {NOT_C}", ["", "a", "A", "b", "B", "é", "e\u0301"]),
     "bytea": ("bytea", ["", "\\x00", "\\x0000", "\\x61", "\\x7f", "\\x80", "\\xff00"]),
     "uuid": ("uuid", ["0" * 32, "0" * 31 + "1", "7" + "f" * 31, "8" + "0" * 31, "0" * 16 + "f" * 16, "f" * 32]),
     "enum": ("mood", ["sad", "so-so", "glad"]),
@@ -259,6 +260,7 @@ def test_other_types_pass_through(db):
     assert db.compare("SELECT id FROM t WHERE id % 7 = 0 AND j @> '{\"k\": 14}'", SCAN).backend_quals == 1
 
 
+@pytest.mark.skipif(not HAS_ICU, reason="this server is built without ICU")
 def test_nondeterministic_collation_is_not_compared_by_bytes(db):
     db.execute("CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
     assert db.compare("SELECT id FROM pairs WHERE id > 0 AND text_a = 'A' COLLATE blind", SCAN).backend_quals == 1

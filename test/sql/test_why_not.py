@@ -5,6 +5,7 @@ from typing import NamedTuple
 import psycopg
 import pytest
 
+from harness.collations import NOT_C
 from harness.routes import make_visible
 
 
@@ -80,7 +81,7 @@ def test_each_step_of_an_accelerated_query(unforced):
         ("SELECT id FROM facts WHERE list = '{1}'", "filter", "operator =(anyarray,anyarray)"),
         ("SELECT id FROM facts WHERE list[1] = 1", "filter", "subscripting on facts.list"),
         ("SELECT id FROM facts WHERE note::int = 1", "filter", "cast from text to integer"),
-        ("SELECT id FROM facts WHERE note < 'b' COLLATE \"en-x-icu\"", "filter", 'collation "en-x-icu"'),
+        (f"SELECT id FROM facts WHERE note < 'b' COLLATE {NOT_C}", "filter", f"collation {NOT_C}"),
         ("SELECT id FROM facts WHERE v > (SELECT kind FROM kinds WHERE v = id)", "filter", "subquery"),
         ("SELECT string_agg(note, '') FROM facts WHERE v = 1", "aggregate", "string_agg(text,text)"),
         ("SELECT count(DISTINCT note) FROM facts WHERE v = 1", "aggregate", "DISTINCT"),

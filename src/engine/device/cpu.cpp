@@ -30,10 +30,13 @@ class CpuLane final : public Lane {
  public:
   CpuLane(uint32_t index, bool on_bar) : rows_(index), on_bar_(on_bar) {}
 
-  void upload(void* to, const void* from, size_t size) override { std::memcpy(to, from, size); }
-  void download(void* to, const void* from, size_t size) override { std::memcpy(to, from, size); }
-  void copy(void* to, const void* from, size_t size) override { std::memcpy(to, from, size); }
-  void zero(void* to, size_t size) override { std::memset(to, 0, size); }
+  void upload(void* to, const void* from, size_t size) override { copy(to, from, size); }
+  void download(void* to, const void* from, size_t size) override { copy(to, from, size); }
+  // Unlike memcpy and memset, these take the null address of an empty buffer.
+  void copy(void* to, const void* from, size_t size) override {
+    std::copy_n(static_cast<const uint8_t*>(from), size, static_cast<uint8_t*>(to));
+  }
+  void zero(void* to, size_t size) override { std::fill_n(static_cast<uint8_t*>(to), size, 0); }
   const uint8_t* reach(std::span<const uint8_t> pinned) override { return pinned.data(); }
   void finish() override {}
   void abort() override {}
