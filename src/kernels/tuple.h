@@ -16,10 +16,10 @@ struct LoadedProgram : Program {
 // Tuples lie backwards in a page, which a CPU's own prefetcher follows poorly.
 inline constexpr uint32_t kPrefetchDistance = 48;
 
-// The row may be past its batch's end and have no tuple, so the offsets are added to the word and not to a pointer.
+// Past a batch's end the word holds anything, so the offsets are added to a masked integer and not to a pointer.
 inline void prefetch_tuple(Word tuple) {
-  __builtin_prefetch(bytes_of(tuple + 20).data);
-  __builtin_prefetch(bytes_of(tuple + 84).data);
+  __builtin_prefetch(reinterpret_cast<const void*>(offset_of(tuple) + 20));
+  __builtin_prefetch(reinterpret_cast<const void*>(offset_of(tuple) + 84));
 }
 
 // A varlena's whole size, or 0 if its header is malformed or cut off.

@@ -1,5 +1,6 @@
 // The CPU device: each lane runs the kernels on its own thread, over vectors of rows.
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <vector>
