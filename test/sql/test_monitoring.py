@@ -151,7 +151,7 @@ def test_progress_is_hidden_from_other_roles(db, connect, numbers):
 
 def test_workers_and_the_wait_event_are_shown(db, connect, numbers):
     scanner = connect()
-    scanner.set({**PARALLEL, "millrace.chunk_size": 1})
+    scanner.set({**PARALLEL, "parallel_leader_participation": "off", "millrace.chunk_size": 1})
     event = "MillraceEngine" if db.connection.info.server_version >= 170000 else "Extension"
     waiting = "SELECT FROM pg_stat_activity WHERE %s IN (pid, leader_pid) AND wait_event = %s"
     with ThreadPoolExecutor() as pool:

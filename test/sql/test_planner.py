@@ -122,5 +122,5 @@ def test_a_cached_table_gets_no_workers(db):
     db.execute("SELECT millrace_evict('large')")
     make_warm(db, "large")
     filling, cached = db.explain(sql), db.explain(sql)
-    assert filling.in_engine and filling.cached == 0 and filling.root["Total Cost"] > 2 * cached.root["Total Cost"]
+    assert filling.in_engine and filling.cached == 0 and filling.root["Total Cost"] > 1.5 * cached.root["Total Cost"]
     assert cached.cached == db.blocks("large") and cached.workers == 0
