@@ -78,7 +78,7 @@ def test_a_slow_start_is_no_hang(db, cluster):
     pid = "SELECT coalesce(pid, 0) FROM pg_stat_millrace_device"
 
     def stop_a_starting_engine():
-        old = int(db.value(pid))
+        old = cluster.engine_pid()
         os.kill(old, signal.SIGKILL)
         while (new := int(db.value(pid))) in (0, old):
             pass

@@ -122,5 +122,8 @@ def test_a_cached_table_gets_no_workers(db):
     db.execute("SELECT millrace_evict('large')")
     make_warm(db, "large")
     filling, cached = db.explain(sql), db.explain(sql)
-    assert filling.in_engine and filling.cached == 0 and filling.root["Total Cost"] > 1.5 * cached.root["Total Cost"]
+    assert filling.in_engine and filling.cached == 0
+    # A page costs the same at any block size, so with larger blocks there is less to save.
+    saving = 2 if db.value("SHOW block_size") == "8192" else 1.5
+    assert filling.root["Total Cost"] > saving * cached.root["Total Cost"]
     assert cached.cached == db.blocks("large") and cached.workers == 0
