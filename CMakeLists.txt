@@ -62,7 +62,7 @@ foreach(header IN LISTS protocol)
   file(READ ${header} text)
   string(MD5 digest "${digest}${text}")
 endforeach()
-set_property(SOURCE src/engine/main.cpp src/extension/supervisor.cpp TARGET_DIRECTORY millrace-engine pg_millrace
+set_property(SOURCE src/engine/main.cpp src/extension/client/supervisor.cpp TARGET_DIRECTORY millrace-engine pg_millrace
              APPEND PROPERTY COMPILE_DEFINITIONS MILLRACE_PROTOCOL_DIGEST="${digest}")
 
 add_subdirectory(bench/ceiling)

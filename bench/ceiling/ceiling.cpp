@@ -19,7 +19,7 @@
 #include <cuda_runtime_api.h>
 #endif
 
-#include "engine/posix.h"
+#include "engine/host/posix.h"
 
 namespace {
 

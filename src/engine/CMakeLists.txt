@@ -1,5 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp transport/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/main.cpp$")
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp)
+list(FILTER sources EXCLUDE REGEX "^device/")
 add_library(engine STATIC ${sources} device/cpu.cpp)
 millrace_part(engine protocol kernels engine)
 target_include_directories(engine PRIVATE ${PROJECT_SOURCE_DIR}/kmod)

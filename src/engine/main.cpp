@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "engine/server.h"
+#include "engine/server/server.h"
 
 namespace millrace::engine {
 namespace {

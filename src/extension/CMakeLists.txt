@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(pg_millrace MODULE ${sources})
 millrace_part(pg_millrace protocol extension)
 set_target_properties(pg_millrace PROPERTIES PREFIX "")

@@ -1,12 +1,12 @@
 // What happens when the server loads the library.
 
-#include "extension/board.h"
-#include "extension/counters.h"
-#include "extension/planner.h"
-#include "extension/progress.h"
-#include "extension/settings.h"
-#include "extension/supervisor.h"
-#include "extension/totals.h"
+#include "extension/client/board.h"
+#include "extension/client/supervisor.h"
+#include "extension/pg/settings.h"
+#include "extension/planner/planner.h"
+#include "extension/stats/counters.h"
+#include "extension/stats/progress.h"
+#include "extension/stats/totals.h"
 
 extern "C" {
 #include "miscadmin.h"

@@ -9,6 +9,13 @@ namespace millrace {
 
 inline constexpr uint32_t kMaxChunkBlocks = 32'768;
 
+struct BlockRun {
+  uint32_t begin;
+  uint32_t end;
+
+  bool operator==(const BlockRun&) const = default;
+};
+
 // Every operation takes the chunk's length and touches only that much, so that short chunks stay cheap.
 struct BlockSet {
   uint64_t words[kMaxChunkBlocks / 64];

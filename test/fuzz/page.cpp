@@ -1,7 +1,7 @@
 // Checks and decodes an arbitrary page. The page and each tuple get an allocation of their exact size, so that ASan
 // sees a read one byte beside either.
 
-#include "engine/device_program.h"
+#include "engine/program/device_program.h"
 #include "inputs.h"
 
 namespace millrace::test {

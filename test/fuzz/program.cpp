@@ -3,7 +3,7 @@
 
 #include <future>
 
-#include "engine/scan.h"
+#include "engine/exec/scan.h"
 #include "inputs.h"
 
 namespace millrace::test {

@@ -1,4 +1,4 @@
-#include "extension/read_pace.h"
+#include "extension/scan/read_pace.h"
 
 #include <gtest/gtest.h>
 

@@ -8,7 +8,7 @@
 #include "engine/device/bar.h"
 #include "engine/device/cpu_rows.h"
 #include "engine/device/device.h"
-#include "engine/host_limits.h"
+#include "engine/host/host_limits.h"
 
 namespace millrace::engine {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 #include <variant>
 
-#include "engine/posix.h"
+#include "engine/host/posix.h"
 #include "kernels/evaluation.h"
 #include "kernels/join_build.h"
 #include "kernels/poison.h"

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/posix.h"
+#include "engine/host/posix.h"
 
 namespace millrace::engine {
 

@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "engine/cache_range.h"
 #include "engine/device/device.h"
 #include "protocol/mailbox.h"
 

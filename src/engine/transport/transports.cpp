@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "engine/host_limits.h"
+#include "engine/host/host_limits.h"
 
 namespace millrace::engine {
 

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "engine/posix.h"
+#include "engine/host/posix.h"
 #include "support/local_engine.h"
 
 namespace millrace::test {

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "engine/server.h"
+#include "engine/server/server.h"
 
 namespace millrace::test {
 

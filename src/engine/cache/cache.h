@@ -1,0 +1,107 @@
+// The column cache: which ranges it holds, which it admits, and which it gives up.
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "engine/cache/cache_range.h"
+#include "engine/program/device_program.h"
+#include "engine/runtime/workers.h"
+#include "protocol/board.h"
+
+namespace millrace::engine {
+
+class Cache {
+  struct Table;
+
+ public:
+  // One scan's way into the cache. The entries of the ranges that it gives and takes are in the program's order.
+  class View {
+   public:
+    View(Cache& cache, const ScanRequest& scan, const DeviceProgram& program);
+    View(const View&) = delete;
+    ~View();
+
+    // Writes the runs of blocks that hold every column, and returns how many.
+    uint32_t list(std::span<CachedRun> out) const;
+    // The ranges that hold the chunk's cached blocks; none if any of those is gone.
+    std::vector<Range> serve(const ChunkRequest& chunk) const;
+    // Whether to fill a range, and if so with what the cache has of it already.
+    std::optional<Range> admit(const RangeRows& rows);
+    // Memory for a fill; null, and an end to this scan's fills, if nothing may give way.
+    Memory allocate(size_t size);
+    void insert(const Range& range);
+
+   private:
+    Range in_program_order(const Range& range) const;
+    bool has_every_column(const Range& range) const;
+    bool has_settled(uint32_t first, uint64_t lsn);
+
+    Cache& cache_;
+    const ScanRequest& scan_;
+    std::shared_ptr<Table> table_;
+    std::vector<uint32_t> columns_;
+    Clock::time_point stale_before_;
+    std::atomic<bool> full_ = false;
+  };
+
+  Cache(Device& device, uint64_t limit, Board& board) : board_(board), budget_(device, limit, board.cache_used) {}
+
+  bool enabled() const { return budget_.limit() > 0; }
+  // Frees about that much for a running query. False if the cache is empty.
+  bool give_way(size_t size);
+  // These two return how many blocks and entries they found.
+  uint64_t evict(TableId id);
+  uint32_t describe(uint64_t skip, std::span<CachedColumnInfo> out);
+  void forget_dropped_tables();
+
+ private:
+  struct ColumnKey {
+    uint32_t attribute;
+    uint32_t type;
+    Form form;
+    uint8_t scale;
+    std::string missing;
+
+    bool operator==(const ColumnKey&) const = default;
+  };
+
+  struct ColumnUse {
+    ColumnKey key;
+    Clock::time_point last = {};
+    Clock::time_point previous = {};  // the scan before the last
+    uint32_t scans = 0;               // now running
+    uint64_t blocks = 0;
+    uint64_t bytes = 0;
+    uint64_t hits = 0;
+  };
+
+  struct MapPageHistory {
+    uint64_t lsn;
+    Clock::time_point since;
+    uint32_t strikes;  // how often what was filled there went stale soon after
+  };
+
+  // Column 0 stands for the ranges' rows, which every scan needs and which have no entry.
+  struct Table {
+    TableId id;
+    uint32_t relation;
+    std::string path;
+    std::vector<ColumnUse> columns = {};
+    std::map<uint32_t, Range> ranges = {};
+    std::map<uint32_t, MapPageHistory> history = {};
+    bool forgotten = false;
+  };
+
+  void account(Table& table, uint32_t column, const RangeRows& rows, const Memory& memory, int sign);
+  std::map<uint32_t, Range>::iterator erase(Table& table, std::map<uint32_t, Range>::iterator range);
+  bool evict_least_used(size_t size, Clock::time_point unused_since, bool spare_running);
+  void forget(Table& table);
+
+  Board& board_;
+  Budget budget_;
+  std::mutex mutex_;
+  std::map<TableId, std::shared_ptr<Table>> tables_;
+};
+
+}  // namespace millrace::engine

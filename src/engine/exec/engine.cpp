@@ -1,0 +1,106 @@
+#include "engine/exec/engine.h"
+
+#include <fcntl.h>
+
+#include <cstdio>
+
+#include "engine/host/host_limits.h"
+
+namespace millrace::engine {
+namespace {
+
+constexpr uint32_t kReaders = 16;
+
+uint64_t cache_limit(const EngineSettings& settings, const DeviceTraits& device) {
+  if (settings.cache_bytes >= 0) return settings.cache_bytes;
+  return device.kind == DeviceKind::kCuda ? device.memory / 2
+                                          : std::min(settings.shared_buffers_bytes, device.memory / 4);
+}
+
+uint64_t job_memory_limit(const EngineSettings& settings, const DeviceTraits& device) {
+  // Join tables are built, and groups read out, in host memory whatever the device.
+  return settings.job_memory_bytes >= 0 ? settings.job_memory_bytes : std::min(device.memory / 2, usable_memory() / 4);
+}
+
+uint32_t buffer_count(const DeviceTraits& device) { return std::min(device.window * 3 / 2, kMaxHostBuffers); }
+
+uint32_t threads_for(const EngineSettings& settings) {
+  // Buffers grow with the threads, and a container may have many cores and little memory.
+  constexpr uint64_t kMemoryPerThread = 128 << 20;
+  if (settings.threads > 0) return settings.threads;
+  return std::clamp<uint64_t>(usable_memory() / kMemoryPerThread, 1, usable_cores());
+}
+
+}  // namespace
+
+std::unique_ptr<Device> choose_device(Board& board) {
+  const EngineSettings& settings = board.settings;
+  board.remark[0] = 0;
+  if (settings.device != DeviceKind::kCpu) {
+    try {
+      return make_cuda_device(settings.gpu, threads_for(settings));
+    } catch (const DeviceError& error) {
+      if (settings.device == DeviceKind::kCuda) throw;
+      std::snprintf(board.remark, sizeof board.remark, "%s", error.what());
+    }
+  }
+  return make_cpu_device(threads_for(settings));
+}
+
+Engine::Engine(Board& shared_board, std::unique_ptr<Device> chosen)
+    : board(shared_board),
+      block_size(board.settings.block_size),
+      host_buffers_file(check(memfd_create("millrace host buffers", MFD_CLOEXEC), "could not create the host buffers")),
+      device(std::move(chosen)),
+      cache(*device, cache_limit(board.settings, device->traits()), board),
+      job_memory(*device, job_memory_limit(board.settings, device->traits()), board.job_memory_used,
+                 [this](size_t size) { return cache.give_way(size); }),
+      fixed_memory(*device, UINT64_MAX / 2, fixed_used_, [this](size_t size) { return cache.give_way(size); }),
+      chunk_memory(device->allocate_chunk_memory(size_t{buffer_count(device->traits())} * device->traits().chunk_bytes +
+                                                 Transports::kTrialBytes)),
+      chunk_buffers(chunk_memory.bytes.first(chunk_memory.bytes.size() - Transports::kTrialBytes),
+                    device->traits().chunk_bytes),
+      transports(device->traits(), chunk_memory, block_size),
+      // A job of an earlier engine must not be mistaken for one of this.
+      last_job_(uint64_t{board.starts} << 40),
+      workers(*device, fixed_memory, device->traits().lanes, "millrace worker"),
+      readers(*device, fixed_memory, kReaders, "millrace reader") {
+  const DeviceTraits& traits = device->traits();
+  const size_t size = sizeof(HostBuffers) + size_t{buffer_count(traits)} * traits.chunk_bytes;
+  // Allocated now, so that no backend can die of SIGBUS when it first writes there.
+  check(fallocate(host_buffers_file.get(), 0, 0, static_cast<off_t>(size)), "could not allocate the host buffers");
+  host_buffers = map<HostBuffers>(size, host_buffers_file.get());
+  host_buffers->count = buffer_count(traits);
+  host_buffers->buffer_bytes = traits.chunk_bytes;
+  device->pin({host_buffers->buffer(0), size - sizeof(HostBuffers)});
+
+  board.device = traits.kind;
+  std::snprintf(board.device_name, sizeof board.device_name, "%s", traits.name.c_str());
+  board.threads = traits.lanes;
+  board.device_memory = traits.memory;
+  board.chunk_blocks = traits.chunk_bytes / block_size;
+  board.cached_chunk_blocks = std::min<uint64_t>(traits.cached_chunk_bytes / block_size, max_chunk_blocks(block_size));
+  board.window = std::min(traits.window, kSlotCount);
+  board.match_budget = traits.match_budget;
+  board.cache_limit = cache_limit(board.settings, traits);
+  board.job_memory_limit = job_memory.limit();
+  board.cache_used = 0;
+  board.job_memory_used = 0;
+  board.connections = 0;
+  for (CacheHint& hint : board.hints) hint.key = 0;
+}
+
+uint64_t Engine::add_job(const std::shared_ptr<Job>& job) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(jobs_, [](const auto& item) { return item.second.expired(); });
+  jobs_[++last_job_] = job;
+  return last_job_;
+}
+
+std::shared_ptr<Job> Engine::find_job(uint64_t number) {
+  const std::lock_guard lock(mutex_);
+  const auto found = jobs_.find(number);
+  return found == jobs_.end() ? nullptr : found->second.lock();
+}
+
+}  // namespace millrace::engine

@@ -1,0 +1,265 @@
+#include "engine/exec/evaluate.h"
+
+#include <cstring>
+
+#include "kernels/step_join.h"
+#include "kernels/step_scalar.h"
+
+namespace millrace::engine {
+namespace {
+
+constexpr size_t kSetWords = kMarkBits / 32;
+
+// Whether the filters with which the program starts reject every row of the range. They are believed only up to the
+// first instruction that could hand a row back, since PostgreSQL might raise an error there.
+bool can_skip(const DeviceProgram& program, const Range& range) {
+  if (std::ranges::any_of(range.entries, [](const auto& entry) { return entry->has_unfit; })) return false;
+  const CacheEntry* loaded[kFirstConstant] = {};
+  for (const Instruction& instruction : std::span(program.host().instructions, program.host().instruction_count)) {
+    if (instruction.op == Op::load) {
+      loaded[instruction.result] = range.entries[instruction.index].get();
+      continue;
+    }
+    if (instruction.op != Op::filter || instruction.operands[0] >= kFirstConstant) return false;
+    const CacheEntry* entry = loaded[instruction.operands[0]];
+    const Word bound = program.constant(instruction.operands[1]);
+    if (entry == nullptr || is_poison(bound)) return false;
+    const kernels::WordInterval wanted = kernels::interval_where(static_cast<Op>(instruction.immediate), bound);
+    const auto start = static_cast<Word>(wanted.first);
+    const bool overlaps = wanted.has(entry->minimum) || (entry->minimum <= start && start <= entry->maximum);
+    if (bound == kNull || wanted.empty || entry->minimum > entry->maximum || !overlaps) return true;
+  }
+  return false;
+}
+
+class ChunkRun {
+ public:
+  ChunkRun(Worker& worker, const DeviceProgram& program, const ChunkInput& input, const ChunkSink& sink)
+      : worker_(worker),
+        lane_(*worker.lane),
+        program_(program),
+        input_(input),
+        sink_(sink),
+        result_(sink.slot.result),
+        set_bytes_(size_t{input.count} * positions_per_block(input.block_size) / 8) {}
+
+  Status run() {
+    describe_work();
+    if (input_.wants_trial && reaches_slots()) return Status::kReachedSlots;
+    if (program_.host().sink == Sink::kGroups) return accumulate();
+    work_.output = worker_.output.at_least(kResultBytes);
+    work_.output_size = kResultBytes;
+    launch();
+    if (sink_.join_table != nullptr) return feed_join_table();
+    collect_marks();
+    return output_bytes() > kResultBytes ? Status::kOverflow : deliver_rows();
+  }
+
+ private:
+  size_t row_bytes() const { return (program_.host().output.count + 1) * sizeof(Word); }
+
+  size_t output_bytes() const { return counters_.rows * row_bytes() + counters_.bytes; }
+
+  void describe_work() {
+    const Program& program = program_.host();
+    work_.program = program_.on_device();
+    work_.block_size = input_.block_size;
+    work_.abandoned = lane_.abandoned();
+    work_.match_budget = input_.match_budget;
+    for (uint32_t i = 0; i < program.join_count; ++i) {
+      work_.joins[i] = sink_.job->join(i).view();
+      const JoinKind kind = program.joins[i].kind;
+      work_.rehearse |= work_.joins[i].duplicates != nullptr && (kind == JoinKind::kInner || kind == JoinKind::kLeft);
+    }
+    work_.register_count = kernels::registers_for(program, work_.rehearse, !input_.pages.empty());
+
+    constexpr size_t kSetsBytes = 3 * kSetWords * sizeof(uint32_t);
+    work_.marks = reinterpret_cast<uint32_t*>(worker_.marks.at_least(kSetsBytes));
+    work_.deferred = work_.marks + kSetWords;
+    if (!std::exchange(worker_.marks_are_clear, false)) lane_.zero(work_.marks, kSetsBytes);
+    upload_sources();
+  }
+
+  void add_spans(const Range& range, const kernels::CachedColumn* columns, std::vector<kernels::CachedSpan>& spans) {
+    const RangeRows& rows = *range.rows;
+    const auto first_block = static_cast<int32_t>(rows.first - input_.first);
+    const uint32_t end_block = std::min<uint32_t>(first_block + rows.count, input_.count);
+    const bool skip = can_skip(program_, range);
+    input_.cached->each_run(std::max(first_block, 0), end_block, [&](uint32_t begin_block, uint32_t after_block) {
+      const uint32_t begin = rows.first_rows[begin_block - first_block];
+      const uint32_t end = rows.first_rows[after_block - first_block];
+      result_.scanned += end - begin;
+      if (skip || begin == end) return;
+      spans.push_back(
+          {columns, rows.device_first_rows, rows.device_lines, rows.count, first_block, begin, end, work_.span_rows});
+      work_.span_rows += round_up(end - begin, kernels::kSpanAlignment);
+    });
+  }
+
+  // Everything goes over in one copy, the zeroed counters too.
+  void upload_sources() {
+    const uint32_t column_count = program_.host().column_count;
+    size_t most_spans = input_.ranges.size();
+    if (most_spans > 0) input_.cached->each_run(0, input_.count, [&](uint32_t, uint32_t) { ++most_spans; });
+    Layout layout;
+    const auto counters = layout.add<kernels::EvaluationCounters>(1);
+    const auto pages = layout.add<kernels::PageRef>(input_.pages.size());
+    const auto columns = layout.add<kernels::CachedColumn>(input_.ranges.size() * column_count);
+    const auto spans_part = layout.add<kernels::CachedSpan>(most_spans);
+    uint8_t* device = worker_.arguments.at_least(layout.size());
+    std::vector<uint8_t> host(layout.size());
+
+    std::ranges::copy(input_.pages, pages.in(host.data()));
+    std::vector<kernels::CachedSpan> spans;
+    size_t at = 0;
+    for (const Range& range : input_.ranges) {
+      add_spans(range, columns.in(device) + at, spans);
+      for (const auto& entry : range.entries) columns.in(host.data())[at++] = entry->view;
+    }
+    std::ranges::copy(spans, spans_part.in(host.data()));
+    lane_.upload(device, host.data(), host.size());
+    work_.counters = counters.in(device);
+    work_.pages = pages.in(device);
+    work_.page_count = input_.pages.size();
+    work_.spans = spans_part.in(device);
+    work_.span_count = spans.size();
+  }
+
+  void launch() {
+    lane_.launch(work_);
+    lane_.download(&counters_, work_.counters, sizeof counters_);
+    lane_.finish();
+  }
+
+  bool reaches_slots() {
+    kernels::Evaluation trial = work_;
+    trial.rehearse = trial.is_trial = true;
+    trial.register_count = kernels::registers_for(program_.host(), true, !input_.pages.empty());
+    lane_.launch(trial);
+    lane_.download(&counters_, work_.counters, sizeof counters_);
+    lane_.zero(work_.counters, sizeof counters_);
+    lane_.zero(work_.marks, set_bytes_);
+    lane_.finish();
+    result_.reached_slots = counters_.reached_slots;
+    worker_.marks_are_clear = counters_.reached_slots != 0;
+    return counters_.reached_slots != 0;
+  }
+
+  void collect_marks() {
+    result_.matches = counters_.matches;
+    result_.marked = counters_.marked;
+    result_.reached_slots = counters_.reached_slots;
+    if (counters_.marked > 0) {
+      lane_.download(sink_.slot.marks, work_.marks, set_bytes_);
+      lane_.zero(work_.marks, set_bytes_);
+      lane_.finish();
+    }
+    worker_.marks_are_clear = true;
+  }
+
+  // Rows that find the table full run again against the next one, and are handed back if there is none.
+  Status accumulate() {
+    constexpr int kFruitlessTries = 4;
+    Groups& groups = sink_.job->groups(program_.host().group);
+    uint32_t* spare = work_.deferred + kSetWords;
+    uint32_t waiting = UINT32_MAX;
+    for (int tries = 0; waiting > 0 && tries < kFruitlessTries;) {
+      const bool ran = groups.use(lane_, [&](const kernels::GroupTableView& table) {
+        work_.groups = table;
+        launch();
+        return counters_.deferred > 0;
+      });
+      if (!ran) break;
+      tries = counters_.deferred < waiting ? 0 : tries + 1;
+      waiting = counters_.deferred;
+      if (work_.only != nullptr) lane_.zero(spare, set_bytes_);
+      if (waiting == 0) break;
+      work_.only = work_.deferred;
+      std::swap(work_.deferred, spare);
+      lane_.zero(&work_.counters->deferred, sizeof counters_.deferred);
+    }
+    collect_marks();
+    result_.drain = groups.needs_draining();
+    if (waiting == UINT32_MAX) return Status::kRefused;
+    if (waiting > 0) hand_back_deferred(spare, waiting);
+    return Status::kOk;
+  }
+
+  void hand_back_deferred(uint32_t* set, uint32_t count) {
+    worker_.marks_are_clear = false;
+    std::vector<uint64_t> deferred(set_bytes_ / sizeof(uint64_t));
+    lane_.download(deferred.data(), set, set_bytes_);
+    lane_.finish();
+    for (size_t i = 0; i < deferred.size(); ++i)
+      sink_.slot.marks[i] = deferred[i] | (result_.marked > 0 ? sink_.slot.marks[i] : 0);
+    result_.marked += count;
+  }
+
+  Status deliver_rows() {
+    uint8_t* to = sink_.slot.rows;
+    const size_t heap_start = kResultBytes - counters_.bytes;
+    if (counters_.rows > 0) lane_.download(to, work_.output, counters_.rows * row_bytes());
+    if (counters_.bytes > 0) lane_.download(to + heap_start, work_.output + heap_start, counters_.bytes);
+    if (counters_.rows > 0) lane_.finish();
+    result_.bytes = output_bytes();
+    result_.rows = counters_.rows;
+    if (sink_.ordered) sort_rows(to);
+    return Status::kOk;
+  }
+
+  void sort_rows(uint8_t* rows) {
+    std::vector<uint64_t> order(counters_.rows);
+    for (size_t i = 0; i < order.size(); ++i)
+      order[i] = *reinterpret_cast<const uint64_t*>(rows + i * row_bytes()) << 32 | i;
+    if (std::ranges::is_sorted(order)) return;
+    std::ranges::sort(order);
+    const std::vector<uint8_t> unsorted(rows, rows + order.size() * row_bytes());
+    for (size_t i = 0; i < order.size(); ++i) {
+      std::memcpy(rows + i * row_bytes(), &unsorted[static_cast<uint32_t>(order[i]) * row_bytes()], row_bytes());
+    }
+  }
+
+  // These rows need not fit a slot, so a run that overflows is repeated with the room that it asked for.
+  Status feed_join_table() {
+    JoinTable& table = *sink_.join_table;
+    const Memory larger = output_bytes() > kResultBytes ? table.borrow(output_bytes()) : Memory();
+    if (larger) {
+      work_.output = larger.get();
+      work_.output_size = output_bytes();
+      lane_.zero(work_.counters, sizeof counters_);
+      launch();
+    }
+    Status status = output_bytes() > work_.output_size ? Status::kOverflow : Status::kOk;
+    if (status == Status::kOk && counters_.rows > 0) {
+      const size_t heap_start = work_.output_size - counters_.bytes;
+      const JoinTable::DeviceRows rows{static_cast<uint32_t>(counters_.rows),
+                                       reinterpret_cast<const Word*>(work_.output) + 1,
+                                       program_.host().output.count + 1,
+                                       work_.marks,
+                                       {work_.output + heap_start, counters_.bytes},
+                                       heap_start};
+      status = table.adopt(lane_, rows) ? Status::kOk : Status::kTooLarge;
+      result_.fed = counters_.rows;
+    }
+    collect_marks();
+    return status;
+  }
+
+  Worker& worker_;
+  Lane& lane_;
+  const DeviceProgram& program_;
+  const ChunkInput& input_;
+  const ChunkSink& sink_;
+  ChunkResult& result_;
+  const size_t set_bytes_;
+  kernels::Evaluation work_{};
+  kernels::EvaluationCounters counters_{};
+};
+
+}  // namespace
+
+Status evaluate_chunk(Worker& worker, const DeviceProgram& program, const ChunkInput& input, const ChunkSink& sink) {
+  return ChunkRun(worker, program, input, sink).run();
+}
+
+}  // namespace millrace::engine

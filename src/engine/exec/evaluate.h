@@ -1,0 +1,32 @@
+// Runs a program over one chunk's pages and cached ranges, and delivers what comes out to the program's sink.
+#pragma once
+
+#include "engine/cache/cache_range.h"
+#include "engine/exec/job.h"
+#include "engine/program/device_program.h"
+#include "engine/runtime/workers.h"
+
+namespace millrace::engine {
+
+struct ChunkInput {
+  uint32_t first;
+  uint32_t count;
+  uint32_t block_size;
+  uint64_t match_budget;
+  bool wants_trial;
+  std::vector<kernels::PageRef> pages = {};
+  std::vector<Range> ranges = {};
+  const BlockSet* cached = nullptr;  // the blocks to take from the ranges
+};
+
+struct ChunkSink {
+  Job* job;               // if the program has joins or groups
+  JoinTable* join_table;  // for Sink::kJoinTable
+  bool ordered;
+  Slot& slot;
+};
+
+// Adds the cached rows to ChunkResult::scanned, and sets the fields that describe the output.
+Status evaluate_chunk(Worker& worker, const DeviceProgram& program, const ChunkInput& input, const ChunkSink& sink);
+
+}  // namespace millrace::engine

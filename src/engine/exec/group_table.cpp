@@ -1,0 +1,186 @@
+#include "engine/exec/group_table.h"
+
+#include <bit>
+#include <cstring>
+
+namespace millrace::engine {
+namespace {
+
+bool keeps_bytes(Accumulator accumulator) {
+  return accumulator.kind >= Accumulate::kMinimum && shape_of(accumulator.order) != Shape::kWord;
+}
+
+// On a GPU, enough stripes to spread the atomic adds over the L2 cache, interleaved so that a warp's coalesce. On
+// the CPU, a stripe for each thread while they fit the processor's caches; past that threads rarely collide.
+void lay_out_stripes(kernels::GroupTableView& view, uint32_t words, uint64_t limit, const DeviceTraits& device) {
+  const uint64_t stripe_words = uint64_t{view.capacity} * words;
+  if (device.kind == DeviceKind::kCuda) {
+    view.stripes =
+        std::bit_floor(std::clamp<uint64_t>(std::min<uint64_t>(limit / 16, 1 << 17) / stripe_words, 1, 1024));
+    view.stripe_stride = 1;
+    view.word_stride = view.stripes;
+    view.group_stride = words * view.stripes;
+  } else {
+    view.private_stripes = stripe_words * device.lanes <= std::min<uint64_t>(limit / 16, device.lanes << 21);
+    view.stripes = view.private_stripes ? device.lanes : 1;
+    view.stripe_stride = view.private_stripes ? round_up(stripe_words, 16) : 0;
+    view.word_stride = 1;
+    view.group_stride = words;
+  }
+}
+
+size_t state_extent(const kernels::GroupTableView& view, uint32_t groups) {
+  return size_t{groups} * view.group_stride +
+         (view.private_stripes ? size_t{view.stripes - 1} * view.stripe_stride : 0);
+}
+
+void fold_moments(Word* total, const Word* part) {
+  if (part[0] == 0) return;
+  if (total[0] == 0) total[1] = part[1] ^ kNull;
+  const auto count = static_cast<double>(part[0]);
+  const double shift = float_of(part[1] ^ kNull) - float_of(total[1]);
+  const double sum = float_of(part[2]);
+  total[0] += part[0];
+  total[2] = float_word(float_of(total[2]) + sum + count * shift);
+  total[3] = float_word(float_of(total[3]) + float_of(part[3]) + shift * (2 * sum + count * shift));
+}
+
+}  // namespace
+
+std::unique_ptr<GroupTable> GroupTable::make(const GroupShape& shape, uint64_t groups, uint64_t limit, Lane& lane,
+                                             Budget& budget) {
+  const uint32_t words = state_words(shape);
+  const uint64_t byte_values =
+      std::count_if(shape.keys, shape.keys + shape.key_count, [](Shape key) { return key != Shape::kWord; }) +
+      std::count_if(shape.accumulators, shape.accumulators + shape.accumulator_count, keeps_bytes);
+  const uint64_t arena_per_group = byte_values * 48;
+  const uint64_t per_group = (shape.key_count + words) * sizeof(Word) + 4 * sizeof(uint32_t) + arena_per_group;
+  groups = std::clamp<uint64_t>(std::min(groups, limit / per_group), 1, 1 << 28);
+
+  auto table = std::make_unique<GroupTable>();
+  kernels::GroupTableView& view = table->view_;
+  view.capacity = shape.key_count == 0 ? 1 : groups;
+  view.slot_count = std::bit_ceil(view.capacity * 2);
+  lay_out_stripes(view, words, limit, budget.traits());
+  view.arena_size = byte_values == 0 ? 0 : groups * arena_per_group + std::min<uint64_t>(limit / 2, 1 << 18);
+
+  Layout layout;
+  const auto counters = layout.add<kernels::GroupCounters>(1);
+  const auto slots = layout.add<uint32_t>(view.slot_count);
+  const auto states = layout.add<Word>(state_extent(view, view.capacity));
+  const auto keys = layout.add<Word>(size_t{view.capacity} * shape.key_count);
+  const auto arena = layout.add<uint8_t>(view.arena_size);
+  table->memory_ = budget.allocate(layout.size());
+  uint8_t* base = table->memory_.get();
+  if (base == nullptr) return nullptr;
+  view.counters = counters.in(base);
+  view.slots = slots.in(base);
+  view.states = states.in(base);
+  view.keys = keys.in(base);
+  view.arena = arena.in(base);
+  lane.zero(base, keys.offset);
+  lane.finish();
+  return table;
+}
+
+void GroupTable::begin_reading(const GroupShape& shape, Lane& lane) {
+  kernels::GroupCounters counters{};
+  lane.download(&counters, view_.counters, sizeof counters);
+  lane.finish();
+  arena_.resize(std::min(counters.arena_bytes, view_.arena_size));
+  if (!arena_.empty()) lane.download(arena_.data(), view_.arena, arena_.size());
+  lane.finish();
+  groups_ = shape.key_count == 0 ? 1 : std::min<uint64_t>(counters.groups, view_.capacity);
+}
+
+// A slice is small enough to stay in the processor's cache while it is folded.
+void GroupTable::download_slice(const GroupShape& shape, Lane& lane) {
+  constexpr size_t kSliceWords = 96 << 10;
+  const size_t stretches = view_.private_stripes ? view_.stripes : 1;
+  const size_t count =
+      std::clamp<size_t>(kSliceWords / (shape.key_count + view_.group_stride * stretches), 1, *groups_ - next_);
+  const size_t stretch = count * view_.group_stride;
+  keys_.resize(count * shape.key_count);
+  states_.resize(stretch * stretches);
+  if (!keys_.empty())
+    lane.download(keys_.data(), view_.keys + size_t{next_} * shape.key_count, keys_.size() * sizeof(Word));
+  for (uint32_t i = 0; i < stretches; ++i)
+    lane.download(&states_[i * stretch], view_.state(next_, i), stretch * sizeof(Word));
+  lane.finish();
+  slice_begin_ = next_;
+  slice_end_ = next_ + count;
+  slice_stripe_stride_ = view_.private_stripes ? stretch : view_.stripe_stride;
+}
+
+// Bytes in `out` address the host's copy of the arena.
+void GroupTable::fold_stripes(const GroupShape& shape, uint32_t group, Word* out) const {
+  const Word* state = states_.data() + size_t{group - slice_begin_} * view_.group_stride;
+  const auto word = [&](uint32_t index, uint32_t stripe) {
+    return state[size_t{index} * view_.word_stride + stripe * slice_stripe_stride_];
+  };
+  out[0] = 0;
+  for (uint32_t stripe = 0; stripe < view_.stripes; ++stripe) out[0] += word(0, stripe);
+  for (uint32_t i = 0, at = 1; i < shape.accumulator_count; at += words_of(shape.accumulators[i++].kind)) {
+    const Accumulator accumulator = shape.accumulators[i];
+    Word* total = out + at;
+    std::fill_n(total, words_of(accumulator.kind), accumulator.kind >= Accumulate::kMinimum ? kNull : 0);
+    for (uint32_t stripe = 0; stripe < view_.stripes; ++stripe) {
+      const Word first = word(at, stripe);
+      if (accumulator.kind == Accumulate::kNulls) {
+        *total += first;
+      } else if (accumulator.kind == Accumulate::kSum) {
+        total[1] += word(at + 1, stripe) + (__builtin_add_overflow(*total, first, total) ? (first < 0 ? -1 : 1) : 0);
+      } else if (accumulator.kind == Accumulate::kFloatSum) {
+        *total = float_word(float_of(*total) + float_of(first));
+      } else if (accumulator.kind == Accumulate::kMoments) {
+        const Word part[] = {first, word(at + 1, stripe), word(at + 2, stripe), word(at + 3, stripe)};
+        fold_moments(total, part);
+      } else if (first != 0) {
+        const Word value = keeps_bytes(accumulator) ? rebase(first ^ kNull, view_.arena, arena_.data()) : first ^ kNull;
+        const Word better = accumulator.kind == Accumulate::kMinimum ? -1 : 1;
+        if (*total == kNull || kernels::compare(accumulator.order, value, *total) == better) *total = value;
+      }
+    }
+  }
+}
+
+uint32_t GroupTable::read(const GroupShape& shape, Lane& lane, std::span<uint8_t> out) {
+  if (!groups_) begin_reading(shape, lane);
+  std::vector<Word> row(shape.key_count + state_words(shape));
+  std::vector<uint32_t> byte_columns;
+  for (uint32_t i = 0; i < shape.key_count; ++i) {
+    if (shape.keys[i] != Shape::kWord) byte_columns.push_back(i);
+  }
+  for (uint32_t i = 0, at = shape.key_count + 1; i < shape.accumulator_count;
+       at += words_of(shape.accumulators[i++].kind)) {
+    if (keeps_bytes(shape.accumulators[i])) byte_columns.push_back(at);
+  }
+
+  const size_t row_bytes = row.size() * sizeof(Word);
+  uint32_t count = 0;
+  for (size_t heap_start = out.size(); next_ < *groups_; ++next_) {
+    if (next_ == slice_end_) download_slice(shape, lane);
+    fold_stripes(shape, next_, &row[shape.key_count]);
+    if (row[shape.key_count] == 0) continue;  // its rows were all handed back or deferred
+    for (uint32_t i = 0; i < shape.key_count; ++i) {
+      const Word key = keys_[size_t{next_ - slice_begin_} * shape.key_count + i];
+      row[i] = shape.keys[i] == Shape::kWord ? key : rebase(key, view_.arena, arena_.data());
+    }
+    size_t bytes = 0;
+    for (const uint32_t i : byte_columns) bytes += row[i] == kNull ? 0 : round_up(size_of(row[i]), 8);
+    if ((count + 1) * row_bytes + bytes > heap_start) {
+      if (count == 0) throw std::length_error("a partial group is too large to be sent");
+      break;
+    }
+    for (const uint32_t i : byte_columns) {
+      if (row[i] == kNull) continue;
+      heap_start -= round_up(size_of(row[i]), 8);
+      kernels::copy_bytes(out.data() + heap_start, bytes_of(row[i]));
+      row[i] = offset_word(heap_start, size_of(row[i]));
+    }
+    std::memcpy(out.data() + count++ * row_bytes, row.data(), row_bytes);
+  }
+  return count;
+}
+
+}  // namespace millrace::engine

@@ -1,0 +1,218 @@
+#include "engine/exec/scan.h"
+
+#include <numeric>
+
+#include "engine/cache/cache_fill.h"
+#include "engine/exec/evaluate.h"
+
+namespace millrace::engine {
+namespace {
+
+uint64_t nanoseconds_since(Clock::time_point start) { return std::chrono::nanoseconds(Clock::now() - start).count(); }
+
+}  // namespace
+
+Scan::Scan(Engine& engine, const Control& control, std::shared_ptr<Job> job, Lane& lane)
+    : engine_(engine),
+      request_(control.scan),
+      job_(std::move(job)),
+      program_(control.program, control.data, job_ ? job_->join_shapes() : std::span<const JoinTableShape>(), lane,
+               engine.fixed_memory) {
+  validate(request_);
+  const Program& program = program_.host();
+  expect(program.sink != Sink::kGroups || job_, "groups without a job");
+  if (program.sink == Sink::kJoinTable) {
+    fed_job_ = engine.find_job(request_.join_job);
+    expect(fed_job_ != nullptr, "job number");
+    const RowShape& wanted = fed_job_->join(request_.join_table).shape().row;
+    expect(std::ranges::equal(std::span(wanted.columns, wanted.count),
+                              std::span(program.output.columns, program.output.count)),
+           "rows of another shape");
+  }
+  if (request_.use_cache && engine.cache.enabled()) cache_.emplace(engine.cache, request_, program_);
+}
+
+std::unique_ptr<ChunkRequest> Scan::take(const ChunkRequest& shared, Verb verb) const {
+  auto chunk = std::make_unique_for_overwrite<ChunkRequest>();
+  const uint32_t count = chunk->count = shared.count;
+  chunk->first = shared.first;
+  chunk->lsn = shared.lsn;
+  chunk->host_buffer = shared.host_buffer;
+  chunk->may_fill = *reinterpret_cast<const uint8_t*>(&shared.may_fill) != 0;
+  chunk->wants_trial = *reinterpret_cast<const uint8_t*>(&shared.wants_trial) != 0;
+  expect(count > 0 && count <= max_chunk_blocks(engine_.block_size) &&
+             uint64_t{chunk->first} + count <= request_.block_count,
+         "chunk");
+  expect(chunk->first % request_.map_page_blocks + uint64_t{count} <= request_.map_page_blocks,
+         "chunk across map pages");
+  chunk->direct.assign(shared.direct, count);
+  const uint32_t buffer_blocks = engine_.device->traits().chunk_bytes / engine_.block_size;
+  if (verb == Verb::kRead) {
+    expect(count <= buffer_blocks && chunk->direct.count(0, count) > 0, "size of a read");
+    expect(chunk->first % request_.segment_blocks + uint64_t{count} <= request_.segment_blocks, "read across segments");
+    return chunk;
+  }
+  chunk->host.assign(shared.host, count);
+  chunk->cached.assign(shared.cached, count);
+  chunk->whole.assign(shared.whole, count);
+  for (uint32_t i = 0; i < BlockSet::words_for(count); ++i) {
+    const uint64_t direct = chunk->direct.words[i];
+    expect(((direct & chunk->host.words[i]) | ((direct | chunk->host.words[i]) & chunk->cached.words[i])) == 0,
+           "block with two routes");
+  }
+  const uint32_t host_blocks = chunk->host.count(0, count);
+  expect(host_blocks <= buffer_blocks && (host_blocks > 0) == (chunk->host_buffer != kNoBuffer), "host blocks");
+  expect(!chunk->may_fill || (count <= buffer_blocks && chunk->cached.count(0, count) == 0), "range to fill");
+  return chunk;
+}
+
+bool Scan::seems_cached(Segment& segment, const ChunkRequest& chunk) const {
+  if (request_.transport != TransportKind::kAuto && request_.transport != TransportKind::kBuffered) return false;
+  const uint64_t block_size = engine_.block_size;
+  return segment.seems_cached(chunk.first % request_.segment_blocks * block_size, chunk.count * block_size);
+}
+
+ReadChunk Scan::read(Worker& worker, const ChunkRequest& chunk, Segment& segment, bool cached,
+                     ChunkBuffers::Lease buffer, ChunkResult& result, const std::function<void()>& pause) const {
+  Lane& lane = *worker.lane;
+  const TestOrders& test = request_.test;
+  const uint32_t block_size = engine_.block_size;
+  const Clock::time_point start = Clock::now();
+  std::vector<BlockRun> runs;
+  chunk.direct.each_run(0, chunk.count, [&](uint32_t begin, uint32_t end) { runs.push_back({begin, end}); });
+  auto* verdicts = reinterpret_cast<uint16_t*>(worker.arguments.at_least(chunk.count * sizeof(uint16_t)));
+
+  BlockSet missing;
+  missing.clear(chunk.count);
+  BlockSet by_peer;
+  by_peer.clear(chunk.count);
+  Read read{segment,
+            chunk.first % request_.segment_blocks,
+            block_size,
+            runs,
+            {buffer.get(), size_t{chunk.count} * block_size},
+            missing,
+            by_peer};
+  const bool struck = kTesting && test.block - chunk.first < chunk.count;
+  if (struck && test.pause_after > 0) {
+    read.pause_at = uint64_t{test.block % request_.segment_blocks} * block_size + test.pause_after;
+    read.pause = pause;
+  }
+  result.transport = engine_.transports.choose(segment, request_, block_size, cached, lane);
+  engine_.transports.get(result.transport).read(read, lane);
+  if (struck && test.suffers(Fault::kReadError)) missing.add_range(0, chunk.count);
+  if (struck && test.suffers(Fault::kShortRead)) missing.add_range(test.block - chunk.first, chunk.count);
+  result.read_ns = nanoseconds_since(start);
+
+  const uint32_t begin = runs.front().begin;
+  const uint32_t count = runs.back().end - begin;
+  lane.launch(kernels::CheckPages{buffer.get() + size_t{begin} * block_size, count, block_size, chunk.first + begin,
+                                  request_.checksums,
+                                  test.omits(Omission::kFlagCheck) ? uint16_t{0} : kernels::kAllVisible, verdicts});
+  ReadChunk copy{std::move(buffer), chunk.first, std::vector<uint16_t>(chunk.count)};
+  lane.download(&copy.verdicts[begin], verdicts, count * sizeof(uint16_t));
+  lane.finish();
+
+  result.rejected.clear(chunk.count);
+  result.peer_blocks = 0;
+  for (uint32_t block = 0; block < chunk.count; ++block) {
+    if (!chunk.direct.has(block) || missing.has(block)) copy.verdicts[block] = kernels::kRejected;
+    if (chunk.direct.has(block) && copy.verdicts[block] == kernels::kRejected) result.rejected.add(block);
+    result.peer_blocks += by_peer.has(block) && copy.verdicts[block] != kernels::kRejected;
+  }
+  result.copy_ns = nanoseconds_since(start) - result.read_ns;
+  return copy;
+}
+
+std::vector<Scan::CountedPage> Scan::gather_pages(Lane& lane, const ChunkRequest& chunk, const ReadChunk* direct,
+                                                  const uint8_t* host_pages) const {
+  const size_t block_size = engine_.block_size;
+  const size_t host_blocks = chunk.host.count(0, chunk.count);
+  const uint8_t* reached = host_blocks > 0 ? lane.reach({host_pages, host_blocks * block_size}) : nullptr;
+  std::vector<CountedPage> pages;
+  chunk.direct.each(chunk.count, [&](uint32_t block) {
+    expect(direct != nullptr && direct->first == chunk.first && block < direct->verdicts.size() &&
+               direct->verdicts[block] != kernels::kRejected,
+           "accepted a rejected block");
+    pages.push_back({{direct->buffer.get() + block * block_size, block}, direct->verdicts[block]});
+  });
+  const auto direct_count = static_cast<ptrdiff_t>(pages.size());
+  size_t offset = 0;
+  chunk.host.each(chunk.count, [&](uint32_t block) {
+    // The backend counts the rows of host blocks itself; a fill needs them, and needs to know that all are sound.
+    const bool may_fill = cache_ && chunk.may_fill && chunk.whole.has(block);
+    const uint32_t rows =
+        may_fill ? kernels::count_lines({host_pages + offset, engine_.block_size}, 0, 1) : kernels::kBadLines;
+    pages.push_back({{reached + std::exchange(offset, offset + block_size), block}, rows});
+  });
+  std::ranges::inplace_merge(pages, pages.begin() + direct_count, {},
+                             [](const CountedPage& each) { return each.page.block; });
+  return pages;
+}
+
+std::optional<Range> Scan::fill(Worker& worker, const ChunkRequest& chunk, std::span<const CountedPage> pages) {
+  RangeRows rows{chunk.first, chunk.count, chunk.lsn, {}, std::vector<uint32_t>(chunk.count + 1)};
+  std::vector<kernels::PageRef> whole;
+  for (const auto& [page, count] : pages) {
+    if (!chunk.whole.has(page.block) || count >= kernels::kBadLines) continue;
+    whole.push_back(page);
+    rows.first_rows[page.block + 1] = count;
+    if (rows.held.empty() || rows.held.back().end != page.block) rows.held.push_back({page.block, page.block});
+    ++rows.held.back().end;
+  }
+  if (whole.empty()) return std::nullopt;
+  std::partial_sum(rows.first_rows.begin(), rows.first_rows.end(), rows.first_rows.begin());
+  return fill_range(worker, *cache_, program_, std::move(rows), whole, engine_.block_size);
+}
+
+void Scan::inject_faults(const ChunkRequest& chunk) const {
+  const TestOrders& test = request_.test;
+  if (test.block - chunk.first >= chunk.count) return;
+  if (test.suffers(Fault::kDeviceError)) throw DeviceError("a test made the device fail");
+  if (test.suffers(Fault::kDeviceMemory)) throw std::bad_alloc();
+  if (test.suffers(Fault::kHang)) std::this_thread::sleep_for(std::chrono::hours(1));
+}
+
+Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* direct, const uint8_t* host_pages,
+                 Slot& slot) {
+  const Clock::time_point start = Clock::now();
+  ChunkResult& result = slot.result;
+  result.drain = false;
+  result.rows = result.fed = result.bytes = result.marked = 0;
+  result.scanned = 0;
+  inject_faults(chunk);
+
+  ChunkInput input{chunk.first, chunk.count, engine_.block_size, engine_.device->traits().match_budget,
+                   chunk.wants_trial};
+  input.cached = &chunk.cached;
+  if (chunk.cached.count(0, chunk.count) > 0) {
+    if (cache_) input.ranges = cache_->serve(chunk);
+    if (input.ranges.empty()) return Status::kRevoked;
+  }
+  const std::vector<CountedPage> pages = gather_pages(*worker.lane, chunk, direct, host_pages);
+
+  // What has just been decoded for the cache is not decoded again.
+  BlockSet filled;
+  filled.clear(chunk.count);
+  if (std::optional<Range> range =
+          cache_ && chunk.may_fill && chunk.lsn != 0 ? fill(worker, chunk, pages) : std::nullopt) {
+    for (const BlockRun run : range->rows->held) filled.add_range(run.begin, run.end);
+    input.ranges.push_back(std::move(*range));
+    input.cached = &filled;
+  }
+  uint64_t direct_rows = 0;
+  uint64_t filled_rows = 0;
+  for (const auto& [page, rows] : pages) {
+    direct_rows += chunk.direct.has(page.block) ? rows : 0;
+    filled_rows += filled.has(page.block) ? rows : 0;
+    if (!filled.has(page.block)) input.pages.push_back(page);
+  }
+
+  JoinTable* join_table = fed_job_ ? &fed_job_->join(request_.join_table) : nullptr;
+  const Status status = evaluate_chunk(worker, program_, input, {job_.get(), join_table, request_.ordered, slot});
+  result.scanned += direct_rows - filled_rows;
+  result.kernel_ns = nanoseconds_since(start);
+  return status;
+}
+
+}  // namespace millrace::engine

@@ -1,0 +1,51 @@
+// One participant's scan of one table: the engine's side of a chunk's two exchanges.
+#pragma once
+
+#include "engine/exec/engine.h"
+
+namespace millrace::engine {
+
+// The direct blocks of a chunk between its exchanges: a private copy on the device, and the kernel's verdicts.
+struct ReadChunk {
+  ChunkBuffers::Lease buffer;
+  uint32_t first;
+  std::vector<uint16_t> verdicts;  // for each block of the chunk
+};
+
+class Scan {
+ public:
+  Scan(Engine& engine, const Control& control, std::shared_ptr<Job> job, Lane& lane);
+
+  const ScanRequest& request() const { return request_; }
+  uint32_t list_cached(std::span<CachedRun> out) const { return cache_ ? cache_->list(out) : 0; }
+
+  // A checked copy of what the backend asks for.
+  std::unique_ptr<ChunkRequest> take(const ChunkRequest& shared, Verb verb) const;
+  bool seems_cached(Segment& segment, const ChunkRequest& chunk) const;
+
+  // Steps 6 and 8 of the protocol.
+  ReadChunk read(Worker& worker, const ChunkRequest& chunk, Segment& segment, bool cached, ChunkBuffers::Lease buffer,
+                 ChunkResult& result, const std::function<void()>& pause) const;
+  // Step 9. `host_pages` is the chunk's host buffer.
+  Status run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* direct, const uint8_t* host_pages, Slot& slot);
+
+ private:
+  struct CountedPage {
+    kernels::PageRef page;
+    uint32_t rows;
+  };
+
+  std::vector<CountedPage> gather_pages(Lane& lane, const ChunkRequest& chunk, const ReadChunk* direct,
+                                        const uint8_t* host_pages) const;
+  std::optional<Range> fill(Worker& worker, const ChunkRequest& chunk, std::span<const CountedPage> pages);
+  void inject_faults(const ChunkRequest& chunk) const;
+
+  Engine& engine_;
+  const ScanRequest request_;
+  const std::shared_ptr<Job> job_;
+  const DeviceProgram program_;
+  std::shared_ptr<Job> fed_job_;
+  std::optional<Cache::View> cache_;
+};
+
+}  // namespace millrace::engine

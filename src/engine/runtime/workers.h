@@ -1,0 +1,80 @@
+// The engine's threads. Each has a lane of the device, and room there for the chunk that it is working on.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "engine/runtime/memory.h"
+
+namespace millrace::engine {
+
+using Clock = std::chrono::steady_clock;
+
+// Device memory that grows to the largest size asked of it.
+class Scratch {
+ public:
+  explicit Scratch(Budget& budget) : budget_(budget) {}
+
+  // What it held is lost. Throws std::bad_alloc if the device is full.
+  uint8_t* at_least(size_t size);
+  // The same, but null if the device is full.
+  uint8_t* try_at_least(size_t size);
+
+ private:
+  Budget& budget_;
+  Memory memory_;
+};
+
+struct Worker {
+  std::unique_ptr<Lane> lane;
+  Scratch arguments;
+  Scratch output;
+  Scratch marks;
+  Scratch fill;
+
+  bool marks_are_clear = false;
+};
+
+class Workers {
+ public:
+  // A task must not throw. Its owner is only compared.
+  struct Task {
+    const void* owner;
+    std::function<void(Worker&)> run;
+  };
+
+  Workers(Device& device, Budget& scratch, uint32_t count, const char* name);
+  ~Workers();
+
+  // An urgent task frees what others wait for.
+  void post(Task task, bool urgent);
+  // Tells the running kernels of an owner to give up.
+  void abandon(const void* owner);
+  // For how long the slowest abandoned task has failed to end.
+  Clock::duration longest_overdue();
+
+ private:
+  struct Seat {
+    Worker worker;
+    const void* owner = nullptr;
+    std::optional<Clock::time_point> abandoned_at = {};
+  };
+
+  void serve(Seat& seat);
+
+  std::mutex mutex_;
+  std::condition_variable posted_;
+  std::deque<Task> urgent_;
+  std::deque<Task> ordinary_;
+  bool stopping_ = false;
+  std::deque<Seat> seats_;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace millrace::engine

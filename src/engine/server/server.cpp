@@ -1,0 +1,109 @@
+#include "engine/server/server.h"
+
+#include <sys/epoll.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include <cstdio>
+
+namespace millrace::engine {
+
+using namespace std::chrono_literals;
+
+namespace {
+
+constexpr uint64_t kListener = 0;
+constexpr auto kTick = 25ms;
+constexpr auto kIdleTick = 500ms;
+// How long a chunk may wait for its backend while another waits for its buffer.
+constexpr auto kPatience = 100ms;
+// A task that nobody wants and that has not ended after this long is taken to hang.
+constexpr auto kHang = 5s;
+
+}  // namespace
+
+Server::Server(Engine& engine, const char* socket_path)
+    : engine_(engine),
+      listener_(check(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "could not create a socket")),
+      events_(check(epoll_create1(EPOLL_CLOEXEC), "could not create an epoll instance")),
+      reserve_(dup(events_.get())) {
+  sockaddr_un address{AF_UNIX, {}};
+  std::snprintf(address.sun_path, sizeof address.sun_path, "%s", socket_path);
+  unlink(socket_path);
+  check(fchmod(listener_.get(), S_IRUSR | S_IWUSR), "could not restrict the socket");
+  check(bind(listener_.get(), reinterpret_cast<sockaddr*>(&address), sizeof address), "could not bind the socket");
+  check(listen(listener_.get(), SOMAXCONN), "could not listen on the socket");
+  watch(listener_.get(), kListener);
+}
+
+Server::~Server() {
+  for (const auto& [number, session] : sessions_) session->close();
+}
+
+void Server::watch(int descriptor, uint64_t number) {
+  epoll_event event{EPOLLIN, {.u64 = number}};
+  check(epoll_ctl(events_.get(), EPOLL_CTL_ADD, descriptor, &event), "could not watch a socket");
+}
+
+void Server::accept_backend() {
+  Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (!socket) {
+    if (errno != EMFILE && errno != ENFILE) return;
+    reserve_ = Descriptor();
+    Descriptor{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)};  // NOLINT(bugprone-unused-raii)
+    reserve_ = Descriptor(dup(events_.get()));
+    return;
+  }
+  watch(socket.get(), ++last_session_);
+  ++engine_.board.connections;
+  sessions_[last_session_] = std::make_shared<Session>(engine_, std::move(socket), last_session_);
+}
+
+void Server::serve(uint64_t number) {
+  const auto found = sessions_.find(number);
+  Session& session = *found->second;
+  for (;;) {
+    Request request{};
+    Descriptors descriptors{};
+    const ssize_t size = receive_datagram(session.socket(), &request, sizeof request, descriptors);
+    if (size < 0 && (errno == EAGAIN || errno == EINTR)) return;
+    if (size <= 0) break;
+    if (size != sizeof request) request.verb = static_cast<Verb>(UINT8_MAX);
+    session.handle(request, descriptors);
+  }
+  epoll_ctl(events_.get(), EPOLL_CTL_DEL, session.socket(), nullptr);
+  session.close();
+  // Freeing a job's memory takes time, which this thread does not have.
+  engine_.workers.post({nullptr, [last = std::move(found->second)](Worker&) {}}, true);
+  sessions_.erase(found);
+}
+
+void Server::keep_watch() {
+  const Clock::time_point now = Clock::now();
+  if (now - last_watch_ < kTick) return;
+  last_watch_ = now;
+  if (engine_.workers.longest_overdue() < kHang) ++engine_.board.heartbeat;
+  if (engine_.chunk_buffers.is_wanted()) {
+    for (const auto& [number, session] : sessions_) session->revoke_chunks(now - kPatience);
+  }
+  if (now - last_sweep_ >= 1s) {
+    last_sweep_ = now;
+    engine_.readers.post({nullptr, [&cache = engine_.cache](Worker&) { cache.forget_dropped_tables(); }}, false);
+  }
+}
+
+void Server::poll() {
+  std::array<epoll_event, 64> ready{};
+  const std::chrono::milliseconds timeout = sessions_.empty() ? kIdleTick : kTick;
+  const int count = epoll_wait(events_.get(), ready.data(), ready.size(), static_cast<int>(timeout.count()));
+  for (int i = 0; i < count; ++i) {
+    if (ready[i].data.u64 == kListener) {
+      accept_backend();
+    } else {
+      serve(ready[i].data.u64);
+    }
+  }
+  keep_watch();
+}
+
+}  // namespace millrace::engine

@@ -1,0 +1,70 @@
+// One backend's connection. The server's thread hands it requests; it answers from whichever thread did the work.
+#pragma once
+
+#include <array>
+
+#include "engine/exec/scan.h"
+#include "protocol/datagram.h"
+
+namespace millrace::engine {
+
+class Session : public std::enable_shared_from_this<Session> {
+ public:
+  Session(Engine& engine, Descriptor socket, uint64_t number)
+      : engine_(engine), socket_(std::move(socket)), number_(number) {}
+  ~Session() { --engine_.board.connections; }
+
+  int socket() const { return socket_.get(); }
+
+  // Takes the descriptors over. What is wrong with a request is told to the backend.
+  void handle(const Request& request, const Descriptors& descriptors);
+  // Takes back the buffers of chunks that were read before `limit` and are still not accepted.
+  void revoke_chunks(Clock::time_point limit);
+  // The backend is gone.
+  void close();
+
+ private:
+  struct Answer {
+    Status status = Status::kOk;
+    uint64_t value = 0;
+  };
+
+  struct Flight {
+    bool busy = false;
+    std::optional<ReadChunk> read;
+    Clock::time_point read_at;
+  };
+
+  using Work = std::function<Answer(Worker&)>;
+
+  void dispatch(const Request& request, std::array<Descriptor, kMaxDescriptors> files);
+  void greet(const Request& request, Descriptor mailbox);
+  void start_read(const Request& request);
+  void start_run(const Request& request);
+  Answer control(const Request& request, Worker& worker);
+  Answer begin_scan(Verb verb, Lane& lane);
+  Job& job();
+
+  void occupy(const Request& request);
+  void post(Workers& workers, const Request& request, Work work);
+  void reply(const Request& request, Answer answer, const char* text = "", std::span<const int> descriptors = {});
+  void hang_up();
+
+  Engine& engine_;
+  const Descriptor socket_;
+  const uint64_t number_;
+  std::atomic<bool> hung_up_ = false;
+  std::atomic<bool> closed_ = false;
+  Mapping<Mailbox> mailbox_;
+  std::shared_ptr<Segment> segment_;  // the last one sent; only the server's thread touches it
+
+  std::mutex mutex_;
+  std::array<Flight, kSlotCount + 1> flights_;  // the last stands for the requests that are not about a chunk
+  std::shared_ptr<Scan> scan_;
+
+  // Only the one request in the last flight touches these.
+  std::shared_ptr<Job> job_;
+  bool attached_ = false;
+};
+
+}  // namespace millrace::engine

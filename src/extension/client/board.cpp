@@ -1,0 +1,40 @@
+#include "extension/client/board.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+extern "C" {
+#include "storage/fd.h"
+}
+
+namespace millrace {
+namespace {
+
+Board* mapped = nullptr;
+int descriptor = -1;
+
+}  // namespace
+
+void create_board() {
+  if (mapped == nullptr) {
+    ReserveExternalFD();
+  } else {
+    munmap(mapped, sizeof(Board));
+    close(descriptor);
+  }
+  descriptor = memfd_create("millrace board", MFD_CLOEXEC);
+  void* address = descriptor < 0 || fallocate(descriptor, 0, 0, sizeof(Board)) != 0
+                      ? MAP_FAILED
+                      : mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  if (address == MAP_FAILED) ereport(FATAL, errmsg("could not create shared memory for pg_millrace: %m"));
+  mapped = new (address) Board();
+  if (!pg_strong_random(&mapped->token, sizeof mapped->token)) {
+    ereport(FATAL, errmsg("could not generate a random token for pg_millrace"));
+  }
+}
+
+Board& board() { return *mapped; }
+int board_descriptor() { return descriptor; }
+
+}  // namespace millrace

@@ -1,0 +1,234 @@
+#include "extension/client/link.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "extension/client/board.h"
+#include "extension/pg/pool.h"
+#include "extension/pg/settings.h"
+
+extern "C" {
+#include "miscadmin.h"
+#include "storage/fd.h"
+#include "storage/latch.h"
+#include "utils/memutils.h"
+}
+
+namespace millrace {
+namespace {
+
+Link* open_links = nullptr;
+
+// The host buffers stay mapped between queries, so that their pages fault only once.
+struct {
+  HostBuffers* buffers = nullptr;
+  size_t size = 0;
+  uint32_t engine_start = 0;
+  uint32_t first_tried = 0;
+  uint32_t faulted_bytes[kMaxHostBuffers] = {};
+} host;
+
+bool map_host_buffers(int descriptor, uint32_t engine_start) {
+  if (host.buffers != nullptr && host.engine_start == engine_start) return true;
+  struct stat status {};
+  if (fstat(descriptor, &status) != 0) return false;
+  void* address = mmap(nullptr, status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  if (address == MAP_FAILED) return false;
+  madvise(address, status.st_size, MADV_DONTDUMP);
+  if (host.buffers != nullptr) munmap(host.buffers, host.size);
+  host = {static_cast<HostBuffers*>(address), static_cast<size_t>(status.st_size), engine_start,
+          static_cast<uint32_t>(MyProcPid) * 2};
+  return true;
+}
+
+// Whoever forces the extension wants it used, so an engine that is just starting is worth waiting for.
+bool await_engine() {
+  for (int naps = 0; settings::force && !board().ready && (board().pid != 0 || board().starts == 0) && naps < 2000;
+       ++naps) {
+    WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, 5, compat::wait_event_for_engine());
+    ResetLatch(MyLatch);
+    CHECK_FOR_INTERRUPTS();
+  }
+  return board().ready;
+}
+
+// Leaves some of the backend's share to others: even a wait for a socket takes one, and fails if there is none.
+bool acquire_descriptor() {
+  constexpr int kSpare = 4;
+  int held = 0;
+  while (held <= kSpare && AcquireExternalFD()) ++held;
+  const bool enough = held > kSpare;
+  for (; held > static_cast<int>(enough); --held) ReleaseExternalFD();
+  return enough;
+}
+
+[[noreturn]] void report_lost_engine() {
+  ereport(ERROR, errcode(ERRCODE_SYSTEM_ERROR), errmsg("the pg_millrace engine ended during this query"),
+          errdetail("The server log says why."),
+          errhint("Run the query again. Until the engine is back, queries run without it."));
+  pg_unreachable();
+}
+
+}  // namespace
+
+void Link::release_all(ResourceReleasePhase phase, bool /*commit*/, bool /*top_level*/, void* /*argument*/) {
+  if (phase != RESOURCE_RELEASE_BEFORE_LOCKS) return;
+  for (Link* next = open_links; next != nullptr;) {
+    if (Link* link = std::exchange(next, next->next_); link->owner_ == CurrentResourceOwner) link->close();
+  }
+}
+
+Link* Link::open() {
+  static bool registered = false;
+  if (!std::exchange(registered, true)) RegisterResourceReleaseCallback(release_all, nullptr);
+  if (!await_engine()) return nullptr;
+  Link* link = within(TopMemoryContext, [] { return make<Link>(); });
+  if (!acquire_descriptor()) {
+    pfree(link);
+    return nullptr;
+  }
+  link->owner_ = CurrentResourceOwner;
+  link->engine_start_ = board().starts;
+  link->next_ = std::exchange(open_links, link);
+  if (link->greet()) return link;
+  link->close();
+  return nullptr;
+}
+
+Link& Link::require() {
+  Link* link = open();
+  if (link == nullptr) {
+    ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg("the pg_millrace engine is not running"),
+            errhint("The function millrace_check() says why."));
+  }
+  return *link;
+}
+
+bool Link::greet() {
+  sockaddr_un address{AF_UNIX, {}};
+  strlcpy(address.sun_path, kSocketPath, sizeof address.sun_path);
+  socket_ = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  if (socket_ < 0 || connect(socket_, as<sockaddr>(&address), sizeof address) != 0) return false;
+
+  const int file = memfd_create("millrace mailbox", MFD_CLOEXEC);
+  if (file < 0) return false;
+  void* memory = ftruncate(file, sizeof(Mailbox)) != 0
+                     ? MAP_FAILED
+                     : mmap(nullptr, sizeof(Mailbox), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  if (memory != MAP_FAILED) mailbox_ = static_cast<Mailbox*>(memory);
+  const Request hello{Verb::kHello, 0, board().token};
+  const bool sent = mailbox_ != nullptr && send_datagram(socket_, &hello, sizeof hello, {&file, 1});
+  ::close(file);
+  if (!sent) return false;
+  madvise(mailbox_, sizeof(Mailbox), MADV_DONTDUMP);
+
+  Descriptors descriptors{};
+  while (!receive(descriptors) && !lost_) wait();
+  if (descriptors.count == 0) return false;
+  const bool mapped = engine_start_ == board().starts && map_host_buffers(descriptors.values[0], engine_start_);
+  ::close(descriptors.values[0]);
+  number_ = reply_->value;
+  return mapped;
+}
+
+void Link::close() {
+  if (socket_ >= 0) ::close(socket_);
+  if (mailbox_ != nullptr) munmap(mailbox_, sizeof(Mailbox));
+  ReleaseExternalFD();
+  Link** place = &open_links;
+  while (*place != this) place = &(*place)->next_;
+  *place = next_;
+  pfree(this);
+}
+
+bool Link::receive(Descriptors& descriptors) {
+  Reply reply{};
+  ssize_t size = receive_datagram(socket_, &reply, sizeof reply, descriptors);
+  // An engine that ended with requests unread is reported ahead of its last replies, which say why it ended.
+  if (size < 0 && errno == ECONNRESET) size = receive_datagram(socket_, &reply, sizeof reply, descriptors);
+  if (size != sizeof reply) {
+    lost_ = size >= 0 || (errno != EAGAIN && errno != EINTR);
+    return false;
+  }
+  if (reply.status == Status::kFailed && reply.verb != Verb::kHello) {
+    ereport(ERROR, errcode(ERRCODE_SYSTEM_ERROR),
+            errmsg("pg_millrace: %.*s", static_cast<int>(sizeof reply.text), reply.text),
+            reply.verb == Verb::kRead && static_cast<TransportKind>(settings::transport) != TransportKind::kAuto
+                ? errhint("Set \"millrace.transport\" to auto.")
+                : errhint("Set \"millrace.enabled\" to off to run the query without pg_millrace."));
+  }
+  if (reply.verb == Verb::kRead || reply.verb == Verb::kRun) {
+    answers_[reply.index % kSlotCount] = reply.status;
+  } else {
+    reply_ = reply;
+  }
+  return true;
+}
+
+void Link::poll() {
+  for (Descriptors none{}; receive(none);) {
+  }
+  if (lost_) report_lost_engine();
+}
+
+void Link::wait(bool briefly) {
+  WaitLatchOrSocket(MyLatch, WL_LATCH_SET | WL_SOCKET_READABLE | WL_EXIT_ON_PM_DEATH | (briefly ? WL_TIMEOUT : 0),
+                    socket_, 1, compat::wait_event_for_engine());
+  ResetLatch(MyLatch);
+  CHECK_FOR_INTERRUPTS();
+}
+
+void Link::send(Request request, std::span<const int> descriptors) {
+  while (!send_datagram(socket_, &request, sizeof request, descriptors)) {
+    const bool crowded = errno == EAGAIN || errno == EINTR || errno == ETOOMANYREFS || errno == ENOBUFS;
+    poll();  // the engine's last words say more than errno
+    if (!crowded) report_lost_engine();
+    wait(true);
+  }
+}
+
+Reply Link::call(Verb verb, uint32_t index, uint64_t value, std::span<const int> descriptors) {
+  reply_.reset();
+  send({verb, index, value}, descriptors);
+  while (!reply_) {
+    wait();
+    poll();
+  }
+  return *reply_;
+}
+
+// Each backend starts at a place of its own, and so keeps to few buffers.
+std::optional<uint32_t> Link::take_host_buffer() {
+  if (host.engine_start != engine_start_) report_lost_engine();
+  for (uint32_t i = 0; i < host.buffers->count; ++i) {
+    const uint32_t index = (host.first_tried + i) % host.buffers->count;
+    if (uint64_t free = 0; host.buffers->owners[index].compare_exchange_strong(free, number_)) return index;
+  }
+  return std::nullopt;
+}
+
+// A parallel worker lives for one query, and would spend much of it in page faults taken one at a time.
+uint8_t* Link::host_buffer(uint32_t index, uint32_t bytes) const {
+  if (bytes > host.faulted_bytes[index]) {
+    madvise(host.buffers->buffer(index), bytes, MADV_POPULATE_READ);
+    host.faulted_bytes[index] = bytes;
+  }
+  return host.buffers->buffer(index);
+}
+
+void with_segment(Relation relation, BlockNumber segment, void (*use)(std::span<const int>, void*), void* context) {
+  const char* path = compat::segment_path(relation, segment);
+  int files[] = {OpenTransientFile(path, O_RDONLY | O_CLOEXEC), -1};
+  if (files[0] < 0) ereport(ERROR, errcode_for_file_access(), errmsg("could not open file \"%s\": %m", path));
+  files[1] = OpenTransientFile(path, O_RDONLY | O_CLOEXEC | O_DIRECT);
+  if (files[1] < 0 && errno != EINVAL)
+    ereport(ERROR, errcode_for_file_access(), errmsg("could not open file \"%s\": %m", path));
+  const std::span<const int> opened(files, files[1] < 0 ? 1 : 2);
+  use(opened, context);
+  for (const int file : opened) CloseTransientFile(file);
+}
+
+}  // namespace millrace

@@ -1,0 +1,57 @@
+// A connection to the engine. It belongs to the resource owner under which it was opened, and closing it ends
+// whatever the engine does for it.
+#pragma once
+
+#include "extension/pg/compat.h"
+#include "protocol/datagram.h"
+
+extern "C" {
+#include "utils/resowner.h"
+}
+
+namespace millrace {
+
+class Link {
+ public:
+  // Null if the engine is not there, or either side is out of descriptors or memory.
+  static Link* open();
+  // The same, but raises an error instead.
+  static Link& require();
+  void close();
+
+  Mailbox& mailbox() const { return *mailbox_; }
+  Control& control() const { return mailbox_->control; }
+
+  // For requests that are not about a chunk. Every function that hears from the engine raises its failures.
+  Reply call(Verb verb, uint32_t index = 0, uint64_t value = 0, std::span<const int> descriptors = {});
+
+  void send(Request request, std::span<const int> descriptors = {});
+  // Collects the answers about chunks that have come.
+  void poll();
+  std::optional<Status> take_answer(uint32_t slot) { return std::exchange(answers_[slot], std::nullopt); }
+  // Until the engine says something, or with `briefly` for a millisecond at most.
+  void wait(bool briefly = false);
+
+  std::optional<uint32_t> take_host_buffer();
+  uint8_t* host_buffer(uint32_t index, uint32_t bytes) const;
+
+ private:
+  static void release_all(ResourceReleasePhase phase, bool commit, bool top_level, void* argument);
+  bool greet();
+  bool receive(Descriptors& descriptors);
+
+  Link* next_;  // among the open ones
+  ResourceOwner owner_;
+  int socket_ = -1;
+  Mailbox* mailbox_ = nullptr;
+  uint32_t engine_start_;
+  uint64_t number_;
+  bool lost_;
+  std::optional<Reply> reply_;
+  std::optional<Status> answers_[kSlotCount];
+};
+
+// Opens a segment of a table with and without O_DIRECT for the length of use(descriptors).
+void with_segment(Relation relation, BlockNumber segment, void (*use)(std::span<const int>, void*), void* context);
+
+}  // namespace millrace

@@ -1,0 +1,51 @@
+// Aggregates: what each one accumulates on the device, and the partial state that PostgreSQL's Finalize Aggregate
+// gets from that.
+#pragma once
+
+#include "extension/compiler/compiler.h"
+
+namespace millrace {
+
+struct AggregateFunction;
+std::span<const Oid> all_aggregates();
+
+// The target list of a Partial Aggregate.
+class PartialGroups {
+ public:
+  // Adds the sink to the program. What is not an Aggref is a key.
+  void compile(Compiler& compiler, std::span<Expr* const> outputs, const Scope* scope);
+
+  uint32_t key_count() const { return key_count_; }
+  // Whether the engine splits the groups further than their keys do.
+  bool has_hidden_keys() const { return has_hidden_keys_; }
+  // `row` is a partial group in the buffer `base`. Allocates in the current memory context.
+  void decode(const Word* row, const uint8_t* base, TupleTableSlot* slot) const;
+
+ private:
+  // The words of an exact sum; with a wide argument, of its two limbs.
+  struct Sum {
+    uint32_t low;
+    std::optional<uint32_t> high;
+  };
+
+  struct Output {
+    const AggregateFunction* function;  // null for a key
+    Repr repr;
+    uint32_t word;  // a key, an extreme or a float's sum
+    std::optional<uint32_t> nulls;
+    uint32_t moments;
+    Sum sum;
+    Sum squares;
+    std::optional<uint32_t> scale_key;  // wide values are grouped by their scale too, so that each sum has one
+  };
+
+  static Sum add_sum(Builder& builder, uint32_t tag, Value value);
+  static Output add_aggregate(Compiler& compiler, Aggref* call, uint32_t tag, const Scope* scope);
+  NullableDatum state_of(const Output& output, const Word* row, const uint8_t* base) const;
+
+  Vec<Output> outputs_;
+  uint32_t key_count_ = 0;
+  bool has_hidden_keys_ = false;
+};
+
+}  // namespace millrace

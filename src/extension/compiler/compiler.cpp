@@ -1,0 +1,286 @@
+#include "extension/compiler/compiler.h"
+
+#include "extension/compiler/functions.h"
+#include "extension/compiler/lists.h"
+
+extern "C" {
+#include "access/htup_details.h"
+#include "access/sysattr.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+}
+
+namespace millrace {
+namespace {
+
+Repr repr_of_expression(const void* expression) {
+  return repr_of(exprType(static_cast<const Node*>(expression)), exprTypmod(static_cast<const Node*>(expression)));
+}
+
+Form form_for(Repr& repr, Use use, int16 length) {
+  if (use == Use::kPresence) {
+    repr = kBoolean;
+    return Form::kPresence;
+  }
+  if (use == Use::kPassOn && length == -1) repr = {Repr::kVerbatim, 0, length};
+  return repr.form();
+}
+
+uint16_t alignment_of(char code) {
+  return code == TYPALIGN_DOUBLE  ? ALIGNOF_DOUBLE
+         : code == TYPALIGN_INT   ? ALIGNOF_INT
+         : code == TYPALIGN_SHORT ? ALIGNOF_SHORT
+                                  : 1;
+}
+
+}  // namespace
+
+Value Compiler::compile(Expr* expression, const Scope* scope, Use use) {
+  check_stack_depth();
+  const Value value = is_row_independent(expression) ? literal(expression) : dispatch(expression, scope, use);
+  if (!value && culprit_ == nullptr) culprit_ = expression;
+  return value;
+}
+
+Value Compiler::dispatch(Expr* expression, const Scope* scope, Use use) {
+  switch (nodeTag(expression)) {
+    case T_Var: return variable(as<Var>(expression), scope, use);
+    case T_PlaceHolderVar: return compile(as<PlaceHolderVar>(expression)->phexpr, scope, use);
+    case T_RelabelType: return relabel(as<RelabelType>(expression), scope, use);
+    case T_FuncExpr: return call(as<FuncExpr>(expression)->funcid, as<FuncExpr>(expression)->args, expression, scope);
+    case T_OpExpr:
+      set_opfuncid(as<OpExpr>(expression));
+      return call(as<OpExpr>(expression)->opfuncid, as<OpExpr>(expression)->args, expression, scope);
+    case T_DistinctExpr:
+    case T_NullIfExpr: return null_aware(as<OpExpr>(expression), scope);
+    case T_ScalarArrayOpExpr: return any_or_all(as<ScalarArrayOpExpr>(expression), scope);
+    case T_BoolExpr: return logic(as<BoolExpr>(expression), scope);
+    case T_BooleanTest: return boolean_test(as<BooleanTest>(expression), scope);
+    case T_NullTest: return null_test(as<NullTest>(expression), scope);
+    case T_CaseExpr: return case_of(as<CaseExpr>(expression), scope);
+    case T_CaseTestExpr: return case_operand_;
+    case T_CoalesceExpr: return coalesce(as<CoalesceExpr>(expression), scope);
+    case T_MinMaxExpr: return extreme(as<MinMaxExpr>(expression), scope);
+    default: return {};
+  }
+}
+
+// A slot's representation must not depend on its value, since other participants may not know that yet.
+Value Compiler::literal(Expr* expression) {
+  Repr repr = repr_of(exprType(as<Node>(expression)), -1);
+  if (!IsA(expression, Const)) {
+    const std::optional<uint32_t> slot = slots_.find(expression);
+    if (!slot) return {};
+    const std::optional<NullableDatum>& value = slots_[*slot].value;
+    return builder_.constant(value ? encode(*value, repr) : Encoded{kFirstUnsetSlot + *slot}, repr);
+  }
+  const NullableDatum value{as<Const>(expression)->constvalue, as<Const>(expression)->constisnull};
+  const Encoded encoded = encode(value, repr);
+  if (encoded.word == kUnfit) return {};
+  if (repr.kind == Repr::kWide && encoded.bytes) {
+    const Repr narrow{Repr::kDecimal, static_cast<uint8_t>(wide_of(*as<const Cell>(encoded.bytes->data)).scale)};
+    const Word mantissa = narrow.scale <= kMaxDecimalScale ? encode(value, narrow).word : kUnfit;
+    if (mantissa != kUnfit) return builder_.constant(mantissa, narrow);
+  }
+  return builder_.constant(encoded, repr).literal();
+}
+
+Value Compiler::variable(const Var* variable, const Scope* scope, Use use) {
+  if (variable->varno == OUTER_VAR) {
+    return compile(items<TargetEntry>(scope->below->plan->targetlist)[variable->varattno - 1]->expr, scope->below, use);
+  }
+  Repr repr = repr_of_expression(variable);
+  if (variable->varno == INNER_VAR) {
+    const uint32_t index = scope->inner->attributes.add_once(variable->varattno);
+    if (index == scope->inner->reprs.size()) scope->inner->reprs.add(repr);
+    return builder_.fetch(scope->join, scope->inner->key_count + index, repr);
+  }
+  if (variable->varattno == TableOidAttributeNumber) {
+    return builder_.constant(relation_ == nullptr ? 0 : static_cast<int32>(RelationGetRelid(relation_)), repr);
+  }
+  if (variable->varattno <= 0) return {};
+  if (relation_ != nullptr) return column(variable->varattno, use);
+  const auto number = static_cast<uint16_t>(planned_columns_.add_once({variable->varno, variable->varattno}));
+  const Form form = form_for(repr, use, get_typlen(variable->vartype));
+  return builder_.load({0, number, 0, form, repr.scale}, builder_.constant(kNull), repr);
+}
+
+Value Compiler::column(AttrNumber attribute, Use use) {
+  TupleDesc description = RelationGetDescr(relation_);
+  const FormData_pg_attribute* stored = TupleDescAttr(description, attribute - 1);
+  Repr repr = repr_of(stored->atttypid, stored->atttypmod);
+  const Form form = form_for(repr, use, stored->attlen);
+  NullableDatum missing{};
+  missing.value = getmissingattr(description, attribute, &missing.isnull);
+  if (form == Form::kPresence) missing.value = BoolGetDatum(true);
+  return builder_.load({stored->atttypid, static_cast<uint16_t>(attribute - 1), 0, form, repr.scale},
+                       builder_.constant(encode(missing, repr), repr), repr);
+}
+
+Value Compiler::call(Oid function, List* arguments, Expr* whole, const Scope* scope) {
+  const Function* found = find_function(function);
+  if (found == nullptr) return {};
+  std::array<Value, 3> values;
+  size_t count = 0;
+  for (Expr* argument : items<Expr>(arguments)) {
+    if (!(values[count++] = compile(argument, scope))) return {};
+  }
+  return found->lower(
+      *found,
+      {builder_, {values.data(), count}, exprInputCollation(as<Node>(whole)), repr_of(exprType(as<Node>(whole)), -1)});
+}
+
+Value Compiler::relabel(const RelabelType* expression, const Scope* scope, Use use) {
+  const Value value = compile(expression->arg, scope, use);
+  const Repr from = repr_of(exprType(as<Node>(expression->arg)), -1);
+  const Repr to = repr_of(expression->resulttype, -1);
+  return use == Use::kPresence || from == to || (from.is_numeric() && to.is_numeric()) ? value : Value{};
+}
+
+Value Compiler::logic(const BoolExpr* expression, const Scope* scope) {
+  Value result = compile(items<Expr>(expression->args)[0], scope);
+  if (expression->boolop == NOT_EXPR) return builder_.apply(Op::logical_not, kBoolean, {result});
+  for (Expr* next : items<Expr>(expression->args).subspan(1)) {
+    result = builder_.apply(expression->boolop == AND_EXPR ? Op::logical_and : Op::logical_or, kBoolean,
+                            {result, compile(next, scope)});
+  }
+  return result;
+}
+
+Value Compiler::boolean_test(const BooleanTest* test, const Scope* scope) {
+  const BoolTestType type = test->booltesttype;
+  Value value = compile(test->arg, scope);
+  if (type == IS_UNKNOWN || type == IS_NOT_UNKNOWN) {
+    value = builder_.apply(Op::is_null, kBoolean, {value});
+  } else {
+    value =
+        builder_.apply(Op::coalesce, kBoolean, {value, builder_.constant(type == IS_FALSE || type == IS_NOT_FALSE)});
+  }
+  return type == IS_NOT_UNKNOWN || type == IS_NOT_TRUE || type == IS_FALSE
+             ? builder_.apply(Op::logical_not, kBoolean, {value})
+             : value;
+}
+
+Value Compiler::null_test(const NullTest* test, const Scope* scope) {
+  if (test->argisrow) return {};
+  const Value is_null = builder_.apply(Op::is_null, kBoolean, {compile(test->arg, scope, Use::kPresence)});
+  return builder_.apply(test->nulltesttype == IS_NULL ? Op::not_equal : Op::equal, kBoolean,
+                        {is_null, builder_.constant(0)});
+}
+
+Value Compiler::either(Op op, std::optional<Value> condition, Value a, Value b) {
+  // The display scale is part of a numeric, so only a literal NULL takes the other's.
+  if (a.is_literal && builder_.word_of(a) == kNull) a.repr = b.repr;
+  if (b.is_literal && builder_.word_of(b) == kNull) b.repr = a.repr;
+  if (a.repr != b.repr && a.repr.is_numeric()) {
+    a = to_wide(builder_, a);
+    b = to_wide(builder_, b);
+  }
+  return condition ? builder_.apply(op, a.repr, {*condition, a, b}) : builder_.apply(op, a.repr, {a, b});
+}
+
+// Every arm is computed for every row. The poison of an arm that is not chosen goes nowhere.
+Value Compiler::case_of(const CaseExpr* expression, const Scope* scope) {
+  const Value operand = expression->arg != nullptr ? compile(expression->arg, scope) : case_operand_;
+  Value result = compile(expression->defresult, scope);
+  const std::span arms = items<CaseWhen>(expression->args);
+  for (auto arm = arms.rbegin(); arm != arms.rend(); ++arm) {
+    const Value enclosing = std::exchange(case_operand_, operand);
+    const Value condition = compile((*arm)->expr, scope);
+    case_operand_ = enclosing;
+    result = either(Op::choose, condition, compile((*arm)->result, scope), result);
+  }
+  if (expression->arg == nullptr) return result;
+  // The operand is evaluated even if no arm reads it.
+  return either(Op::choose, builder_.apply(Op::is_null, kBoolean, {operand}), result, result);
+}
+
+Value Compiler::coalesce(const CoalesceExpr* expression, const Scope* scope) {
+  Value result = compile(items<Expr>(expression->args)[0], scope);
+  for (Expr* next : items<Expr>(expression->args).subspan(1))
+    result = either(Op::coalesce, std::nullopt, result, compile(next, scope));
+  return result;
+}
+
+// Of equal values the first is kept, and NULLs are passed over.
+Value Compiler::extreme(const MinMaxExpr* expression, const Scope* scope) {
+  const std::optional<Order> order = order_of_type(expression->minmaxtype, expression->inputcollid);
+  if (!order) return {};
+  Value best = compile(items<Expr>(expression->args)[0], scope);
+  for (Expr* argument : items<Expr>(expression->args).subspan(1)) {
+    const Value next = compile(argument, scope);
+    const Value beaten =
+        compare(builder_, {expression->op == IS_GREATEST ? Op::less : Op::greater, *order}, best, next);
+    best = either(Op::coalesce, std::nullopt, either(Op::choose, beaten, next, best), next);
+  }
+  return best;
+}
+
+// IS DISTINCT FROM and NULLIF.
+Value Compiler::null_aware(OpExpr* expression, const Scope* scope) {
+  set_opfuncid(expression);
+  const Function* function = find_function(expression->opfuncid);
+  if (function == nullptr) return {};
+  const Value both[] = {compile(items<Expr>(expression->args)[0], scope),
+                        compile(items<Expr>(expression->args)[1], scope)};
+  const Value same = function->lower(*function, {builder_, both, expression->inputcollid, kBoolean});
+  if (IsA(expression, NullIfExpr)) return either(Op::choose, same, builder_.constant(kNull, both[0].repr), both[0]);
+  const auto is_null = [&](Value value) { return builder_.apply(Op::is_null, kBoolean, {value}); };
+  return builder_.apply(Op::coalesce, kBoolean,
+                        {builder_.apply(Op::logical_not, kBoolean, {same}),
+                         builder_.apply(Op::not_equal, kBoolean, {is_null(both[0]), is_null(both[1])})});
+}
+
+Value Compiler::any_or_all(ScalarArrayOpExpr* expression, const Scope* scope) {
+  set_sa_opfuncid(expression);
+  const Function* function = find_function(expression->opfuncid);
+  Expr* array = items<Expr>(expression->args)[1];
+  if (function == nullptr || !is_row_independent(array)) return {};
+  ListTest test{function,
+                expression->inputcollid,
+                expression->useOr,
+                compile(items<Expr>(expression->args)[0], scope),
+                get_base_element_type(exprType(as<Node>(array))),
+                std::nullopt,
+                0};
+  if (IsA(array, Const)) {
+    test.array = NullableDatum{as<Const>(array)->constvalue, as<Const>(array)->constisnull};
+  } else if (const std::optional<uint32_t> slot = slots_.find(array)) {
+    test.array = slots_[*slot].value;
+    test.stand_in = test.array ? kUnfit : kFirstUnsetSlot + *slot;
+  } else {
+    return {};
+  }
+  return test.value ? compile_list_test(builder_, test) : Value{};
+}
+
+Value Compiler::all_of(List* quals, const Scope* scope) {
+  std::optional<Value> result;
+  for (Expr* qual : items<Expr>(quals)) {
+    const Value next = compile(qual, scope);
+    result = result ? builder_.apply(Op::choose, kBoolean, {*result, next, builder_.constant(0)}) : next;
+  }
+  return result.value_or(builder_.constant(1, kBoolean));
+}
+
+void Compiler::filter(List* quals, const Scope* scope) {
+  for (Expr* qual : items<Expr>(quals)) builder_.filter(compile(qual, scope));
+}
+
+Program* Compiler::finish() {
+  auto* program = make<Program>();
+  if (!builder_.finish(*program)) return nullptr;
+  if (relation_ == nullptr) return program;
+  TupleDesc description = RelationGetDescr(relation_);
+  for (int i = 0; i < description->natts; ++i) {
+    const FormData_pg_attribute* stored = TupleDescAttr(description, i);
+    if (stored->attlen < -1) return nullptr;
+    program->attributes[program->attribute_count++] = {stored->attlen, alignment_of(stored->attalign)};
+  }
+  return program;
+}
+
+}  // namespace millrace

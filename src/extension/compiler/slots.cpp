@@ -1,0 +1,100 @@
+#include "extension/compiler/slots.h"
+
+extern "C" {
+#include "executor/executor.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "utils/datum.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+}
+
+namespace millrace {
+namespace {
+
+// `in_case` is not null below a node that gives its CaseTestExprs their value.
+bool depends_on_row(Node* node, void* in_case) {
+  if (node == nullptr) return false;
+  switch (nodeTag(node)) {
+    case T_Var:
+    case T_PlaceHolderVar:
+    case T_Aggref:
+    case T_GroupingFunc:
+    case T_WindowFunc:
+    case T_SubLink:
+    case T_SubPlan:
+    case T_AlternativeSubPlan:
+    case T_CurrentOfExpr: return true;
+    case T_CaseTestExpr: return in_case == nullptr;
+    case T_CaseExpr:
+      if (as<CaseExpr>(node)->arg == nullptr) break;
+      if (depends_on_row(as<Node>(as<CaseExpr>(node)->arg), in_case)) return true;
+      return compat::walk(as<Node>(as<CaseExpr>(node)->args), depends_on_row, node) ||
+             depends_on_row(as<Node>(as<CaseExpr>(node)->defresult), in_case);
+    case T_ArrayCoerceExpr: return depends_on_row(as<Node>(as<ArrayCoerceExpr>(node)->arg), in_case);
+    default: break;
+  }
+  return compat::walk(node, depends_on_row, in_case);
+}
+
+}  // namespace
+
+bool is_row_independent(Expr* expression) {
+  return !depends_on_row(as<Node>(expression), nullptr) && !contain_volatile_functions(as<Node>(expression)) &&
+         !expression_returns_set(as<Node>(expression));
+}
+
+bool Slots::is_harmless(const Expr* expression) const {
+  if (IsA(expression, RelabelType)) return is_harmless(as<const RelabelType>(expression)->arg);
+  if (IsA(expression, FuncExpr)) return as<const FuncExpr>(expression)->funcid == F_NOW;
+  if (!IsA(expression, Param)) return IsA(expression, SQLValueFunction);
+  const auto* parameter = as<const Param>(expression);
+  if (parameter->paramkind == PARAM_EXEC)
+    return node_->state->es_param_exec_vals[parameter->paramid].execPlan == nullptr;
+  // A language's hook can fail, as PL/pgSQL's does for a field of an unassigned record. Asked speculatively, it
+  // gives no type instead.
+  ParamListInfo list = node_->state->es_param_list_info;
+  if (list == nullptr || parameter->paramid <= 0 || parameter->paramid > list->numParams) return false;
+  ParamExternData scratch;
+  return (list->paramFetch != nullptr ? list->paramFetch(list, parameter->paramid, true, &scratch)
+                                      : &list->params[parameter->paramid - 1])
+             ->ptype == parameter->paramtype;
+}
+
+std::optional<uint32_t> Slots::find(Expr* expression) {
+  const auto index = static_cast<uint32_t>(
+      std::ranges::find_if(slots_, [&](const Slot& slot) { return equal(slot.expression, expression); }) -
+      slots_.begin());
+  if (index >= kMaxSlots) return std::nullopt;
+  if (index == slots_.size()) {
+    within(memory_, [&] { slots_.add({expression, std::nullopt}); });
+    if (node_ != nullptr && is_harmless(expression)) fill(uint64_t{1} << index);
+  }
+  return index;
+}
+
+bool Slots::any_unset() const {
+  return std::ranges::any_of(slots_, [](const Slot& slot) { return !slot.value; });
+}
+
+bool Slots::fill(uint64_t reached) {
+  bool filled = false;
+  for (uint32_t i = 0; i < slots_.size(); ++i) {
+    if ((reached >> i & 1) == 0 || slots_[i].value) continue;
+    filled = true;
+    within(memory_, [&] {
+      NullableDatum value{};
+      // With no parent the expression is not compiled by the JIT, which one evaluation would not repay.
+      ExprState* state = ExecInitExprWithParams(slots_[i].expression, node_->state->es_param_list_info);
+      value.value = ExecEvalExpr(state, node_->ps_ExprContext, &value.isnull);
+      int16 length = 0;
+      bool by_value = false;
+      get_typlenbyval(exprType(as<Node>(slots_[i].expression)), &length, &by_value);
+      if (!value.isnull) value.value = datumCopy(value.value, by_value, length);
+      slots_[i].value = value;
+    });
+  }
+  return filled;
+}
+
+}  // namespace millrace

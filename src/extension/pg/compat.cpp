@@ -1,0 +1,192 @@
+#include "extension/pg/compat.h"
+
+extern "C" {
+#include "access/htup_details.h"
+#include "access/xact.h"
+#include "catalog/pg_class.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "pgstat.h"
+#include "storage/buf_internals.h"
+#include "storage/bufmgr.h"
+#include "storage/fd.h"
+#include "utils/acl.h"
+#include "utils/fmgroids.h"
+#include "utils/pg_locale.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+#if PG_VERSION_NUM >= 170000
+#include "storage/read_stream.h"
+#endif
+}
+
+namespace millrace::compat {
+namespace {
+
+#if PG_VERSION_NUM >= 160000
+const RelFileLocator& locator(Relation relation) { return relation->rd_locator; }
+#else
+const RelFileNode& locator(Relation relation) { return relation->rd_node; }
+#endif
+
+}  // namespace
+
+TableId table_id(Relation relation) {
+  const auto& [tablespace, database, file] = locator(relation);
+  return {tablespace, database, file};
+}
+
+char* segment_path(Relation relation, BlockNumber segment) {
+#if PG_VERSION_NUM >= 180000
+  char* path = pstrdup(relpathbackend(locator(relation), relation->rd_backend, MAIN_FORKNUM).str);
+#else
+  char* path = relpathbackend(locator(relation), relation->rd_backend, MAIN_FORKNUM);
+#endif
+  return segment == 0 ? path : psprintf("%s.%u", path, segment);
+}
+
+bool is_in_shared_buffers(TableId table, BlockNumber block) {
+#if PG_VERSION_NUM >= 160000
+  BufferTag tag{table.tablespace, table.database, table.file, MAIN_FORKNUM, block};
+#else
+  BufferTag tag{{table.tablespace, table.database, table.file}, MAIN_FORKNUM, block};
+#endif
+  const uint32 hash = BufTableHashCode(&tag);
+  LWLock* lock = BufMappingPartitionLock(hash);
+  LWLockAcquire(lock, LW_SHARED);
+  const bool found = BufTableLookup(&tag, hash) >= 0;
+  LWLockRelease(lock);
+  return found;
+}
+
+// The relcache knows this too, but not in a parallel worker.
+bool has_new_storage(Relation relation) {
+  HeapTuple row = SearchSysCache1(RELOID, ObjectIdGetDatum(RelationGetRelid(relation)));
+  if (row == nullptr) elog(ERROR, "cache lookup failed for relation %u", RelationGetRelid(relation));
+  const bool is_new = TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(row->t_data));
+  ReleaseSysCache(row);
+  return is_new;
+}
+
+bool server_reads_directly() {
+#if PG_VERSION_NUM >= 160000
+  return (io_direct_flags & IO_DIRECT_DATA) != 0;
+#else
+  return false;
+#endif
+}
+
+bool snapshots_can_be_too_old() {
+#if PG_VERSION_NUM < 170000
+  return old_snapshot_threshold >= 0;
+#else
+  return false;
+#endif
+}
+
+bool shows_storage(Oid function) {
+#if PG_VERSION_NUM >= 170000
+  if (function == F_PG_COLUMN_TOAST_CHUNK_ID) return true;
+#endif
+  return function == F_PG_COLUMN_SIZE || function == F_PG_COLUMN_COMPRESSION;
+}
+
+bool is_owner(Oid relation) {
+#if PG_VERSION_NUM >= 160000
+  return object_ownercheck(RelationRelationId, relation, GetUserId());
+#else
+  return pg_class_ownercheck(relation, GetUserId());
+#endif
+}
+
+bool collates_as_c(Oid collation) {
+#if PG_VERSION_NUM >= 180000
+  return pg_newlocale_from_collation(collation)->collate_is_c;
+#else
+  return lc_collate_is_c(collation);
+#endif
+}
+
+void count_returned_rows(Relation relation, uint64_t rows) {
+  if (!pgstat_should_count_relation(relation)) return;
+#if PG_VERSION_NUM >= 160000
+  relation->pgstat_info->counts.tuples_returned += static_cast<PgStat_Counter>(rows);
+#else
+  relation->pgstat_info->t_counts.t_tuples_returned += static_cast<PgStat_Counter>(rows);
+#endif
+}
+
+uint32 wait_event_for_engine() {
+#if PG_VERSION_NUM >= 170000
+  static uint32 event = 0;
+  if (event == 0) event = WaitEventExtensionNew("MillraceEngine");
+  return event;
+#else
+  return PG_WAIT_EXTENSION;
+#endif
+}
+
+List* group_clauses(PlannerInfo* root) {
+#if PG_VERSION_NUM >= 160000
+  return root->processed_groupClause;
+#else
+  return root->parse->groupClause;
+#endif
+}
+
+#if PG_VERSION_NUM >= 180000
+int disabled_nodes(const Path* path) { return path->disabled_nodes; }
+void set_disabled_nodes(Path* path, int count) { path->disabled_nodes = count; }
+#else
+int disabled_nodes(const Path* /*path*/) { return 0; }
+void set_disabled_nodes(Path* /*path*/, int /*count*/) {}
+#endif
+
+bool walk(Node* node, bool (*walker)(Node*, void*), void* context) {
+#if PG_VERSION_NUM >= 160000
+  return expression_tree_walker_impl(node, walker, context);
+#else
+  return expression_tree_walker(node, reinterpret_cast<bool (*)()>(reinterpret_cast<void (*)()>(walker)), context);
+#endif
+}
+
+bool walk(PlanState* node, bool (*walker)(PlanState*, void*), void* context) {
+#if PG_VERSION_NUM >= 160000
+  return planstate_tree_walker_impl(node, walker, context);
+#else
+  return planstate_tree_walker(node, reinterpret_cast<bool (*)()>(reinterpret_cast<void (*)()>(walker)), context);
+#endif
+}
+
+void read_blocks(Relation relation, BufferAccessStrategy strategy, BlockNumber first, const BlockSet& blocks,
+                 uint32_t count, void (*visit)(Buffer, void*), void* context) {
+#if PG_VERSION_NUM >= 170000
+  struct Cursor {
+    BlockNumber first;
+    const BlockSet* blocks;
+    uint32_t next;
+    uint32_t count;
+  } cursor{first, &blocks, 0, count};
+  const auto next_block = [](ReadStream*, void* data, void*) {
+    auto& at = *static_cast<Cursor*>(data);
+    const uint32_t block = at.blocks->find(at.next, at.count);
+    at.next = std::min(block + 1, at.count);
+    return block < at.count ? at.first + block : InvalidBlockNumber;
+  };
+  const int flags = blocks.count(0, count) == count ? READ_STREAM_SEQUENTIAL : READ_STREAM_DEFAULT;
+  ReadStream* stream = read_stream_begin_relation(flags, strategy, relation, MAIN_FORKNUM, next_block, &cursor, 0);
+  for (Buffer buffer = 0; BufferIsValid(buffer = read_stream_next_buffer(stream, nullptr));) visit(buffer, context);
+  read_stream_end(stream);
+#else
+  // The operating system reads ahead within a run, but cannot know where the next one starts.
+  blocks.each_run(0, count, [&](uint32_t begin, uint32_t end) {
+    if (end - begin < count) PrefetchBuffer(relation, MAIN_FORKNUM, first + begin);
+  });
+  blocks.each(count, [&](uint32_t block) {
+    visit(ReadBufferExtended(relation, MAIN_FORKNUM, first + block, RBM_NORMAL, strategy), context);
+  });
+#endif
+}
+
+}  // namespace millrace::compat

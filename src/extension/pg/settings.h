@@ -1,0 +1,28 @@
+// The millrace.* settings.
+#pragma once
+
+#include "extension/pg/compat.h"
+#include "protocol/board.h"
+
+namespace millrace::settings {
+
+extern bool enabled;
+extern bool force;
+extern bool use_cache;
+extern bool forward_cursors;
+extern int transport;
+extern int chunk_size;  // blocks
+extern int work_mem;    // kB
+extern int max_tracked_tables;
+
+// Where a scan of a test build stops, until it can share the advisory lock kPauseLock.
+enum class Pause { kNowhere, kSampled, kProbed, kRead, kClosed, kMidPage };
+inline constexpr int64 kPauseLock = 7'000'001;
+
+void define();
+EngineSettings for_engine();
+TestOrders test_orders();
+// Stops if a test has ordered a pause at this point of the chunk [first, first + count).
+void pause_point(Pause point, BlockNumber first, uint32_t count);
+
+}  // namespace millrace::settings

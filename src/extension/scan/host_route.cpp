@@ -1,0 +1,78 @@
+#include "extension/scan/host_route.h"
+
+extern "C" {
+#include "access/heapam.h"
+#include "access/htup_details.h"
+#include "miscadmin.h"
+#include "storage/bufmgr.h"
+#include "storage/predicate.h"
+#include "utils/rel.h"
+}
+
+namespace millrace {
+
+static_assert(MaxHeapTuplesPerPage <= positions_per_block(BLCKSZ));
+
+HostRoute::HostRoute(Relation relation, Snapshot snapshot, BlockNumber block_count)
+    : relation_(relation),
+      snapshot_(snapshot),
+      strategy_(!RelationUsesLocalBuffers(relation) && block_count > static_cast<BlockNumber>(NBuffers / 4)
+                    ? GetAccessStrategy(BAS_BULKREAD)
+                    : nullptr) {}
+
+std::pair<uint32_t, bool> HostRoute::copy_page(Buffer buffer, uint8_t* to) const {
+  heap_page_prune_opt(relation_, buffer);
+  LockBuffer(buffer, BUFFER_LOCK_SHARE);
+  Page page = BufferGetPage(buffer);
+  Page copy = static_cast<Page>(std::memcpy(to, page, BLCKSZ));
+  const OffsetNumber lines = PageGetMaxOffsetNumber(copy);
+  if (lines > positions_per_block(BLCKSZ)) {
+    ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+            errmsg("block %u of relation \"%s\" has %d line pointers, more than fit a page",
+                   BufferGetBlockNumber(buffer), RelationGetRelationName(relation_), lines));
+  }
+  const bool trusted = PageIsAllVisible(copy) && !snapshot_->takenDuringRecovery;
+  const bool serializable = CheckForSerializableConflictOutNeeded(relation_, snapshot_);
+  bool whole = PageIsAllVisible(copy);
+  for (OffsetNumber line = FirstOffsetNumber; (!trusted || serializable) && line <= lines; ++line) {
+    ItemId item = PageGetItemId(copy, line);
+    if (!ItemIdIsNormal(item)) continue;
+    HeapTupleData tuple{ItemIdGetLength(item),
+                        {},
+                        RelationGetRelid(relation_),
+                        reinterpret_cast<HeapTupleHeader>(PageGetItem(page, item))};
+    ItemPointerSet(&tuple.t_self, BufferGetBlockNumber(buffer), line);
+    const bool visible = trusted || HeapTupleSatisfiesVisibility(&tuple, snapshot_, buffer);
+    if (serializable) HeapCheckForSerializableConflictOut(visible, relation_, &tuple, buffer, snapshot_);
+    if (!visible) ItemIdSetUnused(item);
+    whole &= visible;
+  }
+  UnlockReleaseBuffer(buffer);
+
+  uint32_t rows = 0;
+  for (OffsetNumber line = FirstOffsetNumber; line <= lines; ++line) rows += ItemIdIsNormal(PageGetItemId(copy, line));
+  return {rows, whole};
+}
+
+uint64_t HostRoute::copy(BlockNumber first, const BlockSet& blocks, uint32_t count, uint8_t* to,
+                         BlockSet* whole) const {
+  struct Progress {
+    const HostRoute* route;
+    BlockNumber first;
+    uint8_t* to;
+    BlockSet* whole;
+    uint64_t rows;
+  } progress{this, first, to, whole, 0};
+  const auto visit = [](Buffer buffer, void* context) {
+    auto& at = *static_cast<Progress*>(context);
+    const BlockNumber block = BufferGetBlockNumber(buffer);
+    const auto [rows, is_whole] = at.route->copy_page(buffer, std::exchange(at.to, at.to + BLCKSZ));
+    at.rows += rows;
+    if (!is_whole && at.whole != nullptr) at.whole->remove(block - at.first);
+    CHECK_FOR_INTERRUPTS();
+  };
+  compat::read_blocks(relation_, strategy_, first, blocks, count, visit, &progress);
+  return progress.rows;
+}
+
+}  // namespace millrace

@@ -1,0 +1,105 @@
+// The backend's side of the scan protocol: it claims chunks, routes their blocks, keeps several in flight, and gives
+// their results back in order.
+#pragma once
+
+#include "extension/client/link.h"
+#include "extension/pg/pool.h"
+#include "extension/scan/claims.h"
+#include "extension/scan/host_route.h"
+#include "extension/scan/pace.h"
+#include "extension/scan/read_pace.h"
+#include "extension/stats/counters.h"
+
+namespace millrace {
+
+// Why a table's blocks may not take the direct route, or null if they may: step 1 of the protocol.
+const char* gate_obstacle(Relation relation, Snapshot snapshot);
+
+struct RoutedTable {
+  Relation relation;
+  Snapshot snapshot;
+  Claims* claims;
+  Counters* counters;
+  BlockNumber family_blocks = 0;  // as in ScanRequest
+};
+
+struct FinishedChunk {
+  BlockNumber first;
+  uint32_t count;
+  const Slot* slot;  // null if the engine could not do the chunk, so that the caller must read its blocks
+  uint64_t scanned;
+  bool comes_again = false;  // it had no effect, and wants the slots set that its result names
+};
+
+class Router {
+ public:
+  // The program is in the link's mailbox already. The router completes `request` and begins the scan.
+  Router(Link& link, RoutedTable table, ScanRequest request, bool gives_rows);
+
+  // The next chunk in block order, valid until the next call. At the end, blocks may be left that the engine is no
+  // use for: the caller claims them itself.
+  std::optional<FinishedChunk> next();
+  // Sends the program in the mailbox for the chunks from now on.
+  void reload();
+  // How many blocks the cache had when the scan began.
+  uint32_t cached_blocks() const;
+  // The next so many runs begin with a trial, so that no row is handed back for reaching an unset slot.
+  void set_trials(uint32_t count) { trials_left_ = count; }
+  Pace& pace() { return pace_; }
+
+ private:
+  enum class Stage : uint8_t { kClaimed, kReading, kAccepted, kRunning, kFinished, kUnserved, kWantsSlots };
+
+  struct Chunk {
+    BlockNumber first;
+    uint32_t count;
+    Chunk* next;
+    Stage stage;
+    uint32_t slot;
+    uint32_t revocations = 0;
+    uint32_t generation = 0;  // of the read window
+    uint64_t host_rows = 0;
+    Counters counters = {};
+  };
+
+  BlockNumber end_of_range(BlockNumber block) const;
+  BlockNumber end_of_claim(BlockNumber first) const;
+  std::span<const CachedRun> cached_runs(BlockNumber first, BlockNumber end) const;
+  void cut(Chunk& chunk, uint32_t count);
+  Chunk* next_to_start();
+  ChunkRequest& request_of(const Chunk& chunk) const { return link_.mailbox().slots[chunk.slot].request; }
+
+  bool take_from_cache(Chunk& chunk);
+  void open_bracket(Chunk& chunk);
+  void submit_read(Chunk& chunk);
+  void close_bracket(Chunk& chunk);
+  bool submit_run(Chunk& chunk);
+  void on_answer(Chunk& chunk, Status status);
+  bool advance();
+  FinishedChunk deliver(Chunk& chunk);
+
+  Link& link_;
+  RoutedTable table_;
+  ScanRequest request_;
+  HostRoute host_route_;
+  MemoryContext memory_;
+  bool direct_allowed_;
+  uint32_t buffer_blocks_;
+  uint32_t range_blocks_;
+  uint32_t cached_chunk_blocks_;
+  Pace pace_;
+  ReadPace read_pace_;
+  Vec<CachedRun> cached_;
+
+  Chunk* head_ = nullptr;  // claimed and not yet consumed, in block order
+  Chunk* delivered_ = nullptr;
+  uint64_t busy_slots_ = 0;
+  uint32_t reads_ = 0;
+  uint32_t generation_ = 0;
+  uint32_t trials_left_ = 0;
+  BlockNumber segment_sent_ = InvalidBlockNumber;
+  bool wants_host_buffer_ = false;
+  bool abandoned_ = false;  // the engine has no memory for more
+};
+
+}  // namespace millrace

@@ -1,0 +1,63 @@
+#include "extension/sql/host_facts.h"
+
+#include <mntent.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+extern "C" {
+#include "common/string.h"
+#include "lib/stringinfo.h"
+#include "storage/fd.h"
+}
+
+namespace millrace {
+namespace {
+
+// A disk's place in sysfs is like /sys/devices/pci0000:00/0000:00:01.0/0000:01:00.0/nvme/nvme0/nvme0n1.
+const char* pcie_path_of(const char* directory) {
+  struct stat status {};
+  char place[PATH_MAX];
+  if (stat(directory, &status) != 0 ||
+      realpath(psprintf("/sys/dev/block/%u:%u", major(status.st_dev), minor(status.st_dev)), place) == nullptr)
+    return nullptr;
+  StringInfoData path;
+  initStringInfo(&path);
+  for (char* rest = place; rest != nullptr;) {
+    const char* part = strsep(&rest, "/");
+    if (part[std::strspn(part, "0123456789abcdef:.")] == 0 && std::strchr(part, ':') != nullptr &&
+        std::strchr(part, '.') != nullptr)
+      appendStringInfo(&path, "%s%s", path.len > 0 ? " > " : "", part);
+  }
+  return path.len > 0 ? path.data : nullptr;
+}
+
+}  // namespace
+
+const char* nvidia_driver() {
+  FILE* file = AllocateFile("/proc/driver/nvidia/version", "r");
+  if (file == nullptr) return nullptr;
+  char* line = pg_get_line(file, nullptr);
+  FreeFile(file);
+  if (line != nullptr) pg_strip_crlf(line);
+  return line;
+}
+
+Storage storage_under(const char* directory) {
+  Storage storage{nullptr, nullptr, pcie_path_of(directory)};
+  char place[PATH_MAX];
+  FILE* mounts = realpath(directory, place) == nullptr ? nullptr : AllocateFile("/proc/self/mounts", "r");
+  if (mounts == nullptr) return storage;
+  // The deepest mount above the directory, and of several at one place the last.
+  size_t depth = 0;
+  while (const mntent* mount = getmntent(mounts)) {
+    const size_t length = std::strlen(mount->mnt_dir);
+    if (length < depth || (length > 1 && !path_is_prefix_of_path(mount->mnt_dir, place))) continue;
+    depth = length;
+    storage.file_system = pstrdup(mount->mnt_type);
+    storage.source = pstrdup(mount->mnt_fsname);
+  }
+  FreeFile(mounts);
+  return storage;
+}
+
+}  // namespace millrace
