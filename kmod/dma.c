@@ -41,8 +41,8 @@ struct command {
 static void fail_blocks(struct millrace_job *job,
 			const struct millrace_transfer *transfer, int error)
 {
-	u32 first = transfer->slot_pos / job->block_size;
-	u32 end = DIV_ROUND_UP(transfer->slot_pos + transfer->length,
+	u32 first = transfer->frame_pos / job->block_size;
+	u32 end = DIV_ROUND_UP(transfer->frame_pos + transfer->length,
 			       job->block_size);
 
 	memset(&job->statuses[first], millrace_error_status(error),
@@ -84,7 +84,7 @@ static int build_prp_list(struct millrace_job *job, struct command *command,
 static int set_data_pointer(struct millrace_job *job, struct command *command,
 			    union nvme_data_ptr *pointer)
 {
-	u64 start = job->region_offset + command->transfer.slot_pos;
+	u64 start = job->region_offset + command->transfer.frame_pos;
 	u64 end = start + command->transfer.length;
 	u64 second = round_down(start, MILLRACE_PRP_SIZE) + MILLRACE_PRP_SIZE;
 	u32 later_pages =
@@ -133,7 +133,7 @@ static int command_start(struct millrace_job *job, struct command *command)
 		cpu_to_le16(command->transfer.length / source->lba_size - 1);
 	/*
 	 * A namespace that interleaves protection information with its data
-	 * looks plain to the block layer, and would overrun the slots unless
+	 * looks plain to the block layer, and would overrun the frames unless
 	 * told to strip it. Namespaces without any ignore this bit.
 	 */
 	nvme.rw.control = cpu_to_le16(NVME_RW_PRINFO_PRACT);
@@ -204,7 +204,7 @@ void millrace_dma_begin(struct millrace_dma *dma, struct millrace_job *job)
 	INIT_LIST_HEAD(&dma->issued);
 }
 
-/* Pieces that are adjacent both on the disk and in the slots share a command.
+/* Pieces that are adjacent both on the disk and in the frames share a command.
  */
 void millrace_dma_add(struct millrace_dma *dma, struct millrace_transfer piece)
 {
@@ -216,15 +216,15 @@ void millrace_dma_add(struct millrace_dma *dma, struct millrace_transfer piece)
 
 		if (next->length == limit ||
 		    piece.disk_pos != next->disk_pos + next->length ||
-		    piece.slot_pos != next->slot_pos + next->length) {
+		    piece.frame_pos != next->frame_pos + next->length) {
 			flush(dma);
 			next->disk_pos = piece.disk_pos;
-			next->slot_pos = piece.slot_pos;
+			next->frame_pos = piece.frame_pos;
 		}
 		length = min(piece.length, limit - next->length);
 		next->length += length;
 		piece.disk_pos += length;
-		piece.slot_pos += length;
+		piece.frame_pos += length;
 		piece.length -= length;
 	}
 }

@@ -20,7 +20,7 @@
 
 #define PLAIN_EXTENT_FLAGS (FIEMAP_EXTENT_LAST | FIEMAP_EXTENT_MERGED)
 
-#define SCRATCH_SLOTS 64
+#define SCRATCH_COUNT 64
 
 /*
  * fiemap answers only into user memory. In a client's memory, another thread
@@ -30,27 +30,27 @@
  */
 static struct mm_struct *scratch_mm;
 static struct fiemap_extent __user *scratch;
-static struct mutex scratch_locks[SCRATCH_SLOTS];
+static struct mutex scratch_locks[SCRATCH_COUNT];
 
 /* Returns 1 and the first extent that ends after @pos, 0 for none, or an error.
  */
 static int first_extent(struct inode *inode, u64 pos,
 			struct fiemap_extent *found)
 {
-	unsigned int slot = raw_smp_processor_id() % SCRATCH_SLOTS;
+	unsigned int index = raw_smp_processor_id() % SCRATCH_COUNT;
 	struct fiemap_extent_info info = {
 		.fi_extents_max = 1,
-		.fi_extents_start = &scratch[slot],
+		.fi_extents_start = &scratch[index],
 	};
 	int error;
 
-	mutex_lock(&scratch_locks[slot]);
+	mutex_lock(&scratch_locks[index]);
 	kthread_use_mm(scratch_mm);
 	error = inode->i_op->fiemap(inode, &info, pos, FIEMAP_WINDOW);
-	if (!error && copy_from_user(found, &scratch[slot], sizeof(*found)))
+	if (!error && copy_from_user(found, &scratch[index], sizeof(*found)))
 		error = -EFAULT;
 	kthread_unuse_mm(scratch_mm);
-	mutex_unlock(&scratch_locks[slot]);
+	mutex_unlock(&scratch_locks[index]);
 
 	return error ?: info.fi_extents_mapped;
 }
@@ -137,17 +137,17 @@ int millrace_extent_find(const struct millrace_source *source, u64 pos,
 int millrace_extent_init(void)
 {
 	unsigned long address;
-	unsigned int slot;
+	unsigned int index;
 
-	for (slot = 0; slot < SCRATCH_SLOTS; slot++)
-		mutex_init(&scratch_locks[slot]);
+	for (index = 0; index < SCRATCH_COUNT; index++)
+		mutex_init(&scratch_locks[index]);
 
 	scratch_mm = get_task_mm(current);
 	if (!scratch_mm)
 		return -EINVAL;
 
 	address =
-		vm_mmap(NULL, 0, SCRATCH_SLOTS * sizeof(*scratch),
+		vm_mmap(NULL, 0, SCRATCH_COUNT * sizeof(*scratch),
 			PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, 0);
 	if (IS_ERR_VALUE(address)) {
 		mmput(scratch_mm);

@@ -3,7 +3,7 @@
  * What the module's files share.
  *
  * Lock order: the list of mappings, a mapping's pin, the inode lock, a scratch
- * slot.
+ * frame.
  */
 #ifndef MILLRACE_H
 #define MILLRACE_H
@@ -82,10 +82,10 @@ struct millrace_extent {
 	bool mapped; /* @disk_pos is valid, and holds written data */
 };
 
-/* A run of a partition's bytes, and where they go among a job's slots. */
+/* A run of a partition's bytes, and where they go among a job's frames. */
 struct millrace_transfer {
 	u64 disk_pos;
-	u32 slot_pos;
+	u32 frame_pos;
 	u32 length;
 };
 

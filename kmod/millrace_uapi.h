@@ -47,12 +47,12 @@ enum millrace_refusal {
  * pass for a delivery.
  */
 enum millrace_block_status {
-	MILLRACE_BLOCK_DMA = 1, /* in its slot of the region */
-	MILLRACE_BLOCK_COPIED = 2, /* in its slot of the host buffer */
+	MILLRACE_BLOCK_DMA = 1, /* in its frame of the region */
+	MILLRACE_BLOCK_COPIED = 2, /* in its frame of the host buffer */
 	MILLRACE_BLOCK_PAST_END = 3,
 	MILLRACE_BLOCK_UNMAPPED = 4,
-	MILLRACE_BLOCK_IO_ERROR = 5, /* its slots may be partly written */
-	MILLRACE_BLOCK_NO_MEMORY = 6, /* its slots may be partly written */
+	MILLRACE_BLOCK_IO_ERROR = 5, /* its frames may be partly written */
+	MILLRACE_BLOCK_NO_MEMORY = 6, /* its frames may be partly written */
 	MILLRACE_BLOCK_REFUSED = 7,
 };
 

@@ -35,10 +35,10 @@ static bool needs_copy(const struct millrace_job *job, u64 pos)
 }
 
 /* Reads into the page cache any part of the block that is not there. */
-static u8 copy_block(struct millrace_job *job, u64 pos, u32 slot_pos)
+static u8 copy_block(struct millrace_job *job, u64 pos, u32 frame_pos)
 {
 	struct file *file = job->source.file;
-	u32 host_pos = job->host_offset + slot_pos;
+	u32 host_pos = job->host_offset + frame_pos;
 	u32 left = job->block_size;
 
 	job->host_written = true;
@@ -68,7 +68,7 @@ static u8 copy_block(struct millrace_job *job, u64 pos, u32 slot_pos)
 }
 
 /* Fills batch->pieces. Returns MILLRACE_BLOCK_DMA if they cover the block. */
-static u8 locate_block(struct batch *batch, u64 pos, u32 slot_pos)
+static u8 locate_block(struct batch *batch, u64 pos, u32 frame_pos)
 {
 	struct millrace_extent *extent = &batch->extent;
 	u32 left = batch->job->block_size;
@@ -92,11 +92,11 @@ static u8 locate_block(struct batch *batch, u64 pos, u32 slot_pos)
 		skip = pos - extent->file_pos;
 		piece = &batch->pieces[batch->piece_count++];
 		piece->disk_pos = extent->disk_pos + skip;
-		piece->slot_pos = slot_pos;
+		piece->frame_pos = frame_pos;
 		piece->length = min_t(u64, left, extent->length - skip);
 
 		pos += piece->length;
-		slot_pos += piece->length;
+		frame_pos += piece->length;
 		left -= piece->length;
 	}
 	return MILLRACE_BLOCK_DMA;
@@ -106,15 +106,15 @@ static u8 route_block(struct batch *batch, u32 index)
 {
 	struct millrace_job *job = batch->job;
 	u64 pos = (u64)job->blocks[index] * job->block_size;
-	u32 slot_pos = index * job->block_size;
+	u32 frame_pos = index * job->block_size;
 	u8 status;
 
 	if (pos + job->block_size > batch->file_size)
 		return MILLRACE_BLOCK_PAST_END;
 	if (needs_copy(job, pos))
-		return copy_block(job, pos, slot_pos);
+		return copy_block(job, pos, frame_pos);
 
-	status = locate_block(batch, pos, slot_pos);
+	status = locate_block(batch, pos, frame_pos);
 
 	/*
 	 * A store through a mapping needs no inode lock, and writeback may
@@ -122,7 +122,7 @@ static u8 route_block(struct batch *batch, u32 index)
 	 * bytes. Its page stays in the cache until it has replaced them.
 	 */
 	if (needs_copy(job, pos))
-		return copy_block(job, pos, slot_pos);
+		return copy_block(job, pos, frame_pos);
 	return status;
 }
 

@@ -116,12 +116,12 @@ void measure_gpu(std::span<char* const> paths, Ceilings& ceilings) {
   const auto pipe = [&](size_t thread) {
     size_t bytes = 0;
     for (size_t turn = 0, size = 1; size > 0; ++turn, bytes += size) {
-      const size_t slot = thread * kRing + turn % kRing;
-      require(cudaEventSynchronize(copied[slot]));
-      size = pieces.read_next(host + slot * kPieceBytes);
-      require(cudaMemcpyAsync(static_cast<uint8_t*>(gpu) + slot * kPieceBytes, host + slot * kPieceBytes, size,
+      const size_t piece = thread * kRing + turn % kRing;
+      require(cudaEventSynchronize(copied[piece]));
+      size = pieces.read_next(host + piece * kPieceBytes);
+      require(cudaMemcpyAsync(static_cast<uint8_t*>(gpu) + piece * kPieceBytes, host + piece * kPieceBytes, size,
                               cudaMemcpyHostToDevice, streams[thread]));
-      require(cudaEventRecord(copied[slot], streams[thread]));
+      require(cudaEventRecord(copied[piece], streams[thread]));
     }
     require(cudaStreamSynchronize(streams[thread]));
     return bytes;

@@ -25,7 +25,7 @@ shmem_startup_hook_type next_startup_hook = nullptr;
 void request_shared_memory() {
   if (next_request_hook != nullptr) next_request_hook();
   request_worker_counters();
-  request_progress_slots();
+  request_progress_entries();
   request_totals();
 }
 
@@ -33,7 +33,7 @@ void create_shared_memory() {
   if (next_startup_hook != nullptr) next_startup_hook();
   create_board();
   create_worker_counters();
-  create_progress_slots();
+  create_progress_entries();
   create_totals();
 }
 

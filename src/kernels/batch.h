@@ -48,8 +48,8 @@ struct Batch {
 
   // These two return false, for keep().
   MILLRACE_SHARED bool hand_back(uint32_t row, Word poison) const {
-    if (poison >= kFirstUnsetSlot)
-      atomic_or(work.counters->reached_slots, uint64_t{1} << (poison - kFirstUnsetSlot) % 64);
+    if (poison >= kFirstLateValue)
+      atomic_or(work.counters->reached_late_values, uint64_t{1} << (poison - kFirstLateValue) % 64);
     return leave(row, work.marks, work.counters->marked);
   }
 

@@ -90,7 +90,7 @@ struct ListRows {
   }
 };
 
-inline constexpr uint32_t kDictionarySlots = 254;
+inline constexpr uint32_t kDictionaryBuckets = 254;
 inline constexpr uint32_t kMaxDictionaryEntries = 192;
 
 // What a column holds. It starts as zeroes.
@@ -100,7 +100,7 @@ struct Survey {
   uint64_t packed_bytes;  // for PackBytes to count with
   uint32_t unfit;
   uint32_t entries;  // past kMaxDictionaryEntries there is no dictionary
-  Word dictionary[kDictionarySlots];
+  Word dictionary[kDictionaryBuckets];
 };
 
 // Decodes a column and surveys it.
@@ -157,18 +157,18 @@ struct SurveyColumn {
 
   MILLRACE_SHARED uint8_t enter(Word value) const {
     if (load_relaxed(survey->entries) > kMaxDictionaryEntries) return 0;
-    uint32_t slot = finish(mix_bytes(0, bytes_of(value))) % kDictionarySlots;
-    for (uint32_t tries = 0; tries < kDictionarySlots; ++tries, slot = (slot + 1) % kDictionarySlots) {
+    uint32_t bucket = finish(mix_bytes(0, bytes_of(value))) % kDictionaryBuckets;
+    for (uint32_t tries = 0; tries < kDictionaryBuckets; ++tries, bucket = (bucket + 1) % kDictionaryBuckets) {
       // A GPU's threads all begin while the dictionary is empty, and would each search the whole of it once it is full.
       if (tries > 0 && load_relaxed(survey->entries) > kMaxDictionaryEntries) break;
-      Word entry = load_acquire(survey->dictionary[slot]);
-      if (entry == 0 && compare_exchange(survey->dictionary[slot], entry, value)) {
+      Word entry = load_acquire(survey->dictionary[bucket]);
+      if (entry == 0 && compare_exchange(survey->dictionary[bucket], entry, value)) {
         atomic_add(survey->entries, 1U);
         break;
       }
       if (same_bytes(entry, value)) break;
     }
-    return slot;
+    return bucket;
   }
 };
 

@@ -24,7 +24,7 @@ inline constexpr uint32_t kSpanAlignment = 128;
 struct EvaluationCounters {
   uint64_t rows;  // these two may pass the room for them
   uint64_t bytes;
-  uint64_t reached_slots;
+  uint64_t reached_late_values;
   uint64_t matches;  // the duplicates that rows went through, roughly
   uint32_t marked;
   uint32_t deferred;

@@ -20,8 +20,8 @@ inline constexpr uint32_t kNoGroup = ~uint32_t{0};
 
 struct GroupTableView {
   GroupCounters* counters;
-  uint32_t* slots;  // 0, kClaimed, or a group's number plus 1; at least half stay empty
-  uint32_t slot_count;
+  uint32_t* buckets;  // 0, kClaimed, or a group's number plus 1; at least half stay empty
+  uint32_t bucket_count;
   uint32_t capacity;
   Word* keys;
   uint8_t* arena;
@@ -57,15 +57,15 @@ struct GroupTableView {
       const Word value = key(i);
       hash = shape.keys[i] == Shape::kWord || value == kNull ? mix(hash, value) : mix_bytes(hash, bytes_of(value));
     }
-    for (uint32_t slot = finish(hash) & (slot_count - 1);;) {
-      uint32_t found = load_acquire(slots[slot]);
+    for (uint32_t bucket = finish(hash) & (bucket_count - 1);;) {
+      uint32_t found = load_acquire(buckets[bucket]);
       if (found == 0) {
         if (load_relaxed(counters->groups) >= capacity) {
           // The last group may have gone to this very key meanwhile.
-          if (load_acquire(slots[slot]) == 0) return kNoGroup;
-        } else if (compare_exchange(slots[slot], found, kClaimed)) {
+          if (load_acquire(buckets[bucket]) == 0) return kNoGroup;
+        } else if (compare_exchange(buckets[bucket], found, kClaimed)) {
           const uint32_t group = add(shape, key);
-          store_release(slots[slot], group + 1);
+          store_release(buckets[bucket], group + 1);
           return group;
         }
       } else if (found != kClaimed) {
@@ -73,7 +73,7 @@ struct GroupTableView {
         uint32_t same = 0;
         while (same < count && is_same(shape.keys[same], key(same), stored[same])) ++same;
         if (same == count) return found - 1;
-        slot = (slot + 1) & (slot_count - 1);
+        bucket = (bucket + 1) & (bucket_count - 1);
       }
     }
   }

@@ -58,13 +58,13 @@ struct AdoptRows {
   }
 };
 
-// Fills a table's slots, which start as zeroes, and its chains of duplicates.
+// Fills a table's buckets, which start as zeroes, and its chains of duplicates.
 struct IndexRows {
   uint32_t count;
   JoinTableView table;
   uint32_t key_count;
   Order orders[kMaxJoinKeys];
-  uint32_t* slots;
+  uint32_t* buckets;
   uint32_t* duplicates;
   uint32_t* has_duplicates;
 
@@ -77,22 +77,22 @@ struct IndexRows {
   }
 
  private:
-  // Puts the row in the slot of its key, and returns the one that was there.
+  // Puts the row in the bucket of its key, and returns the one that was there.
   MILLRACE_SHARED uint32_t enter(uint32_t row, bool alone) const {
     const auto key = [keys = table.row(row)](uint32_t i) { return keys[i]; };
-    uint64_t slot =
+    uint64_t bucket =
         table.direct ? static_cast<uint64_t>(key(0)) - table.least_key : table.home_of(orders, key_count, key);
-    for (uint32_t found = load_relaxed(slots[slot]);;) {
+    for (uint32_t found = load_relaxed(buckets[bucket]);;) {
       if (found != 0 && !table.direct && !table.has_key(found, orders, key_count, key)) {
-        slot = (slot + 1) & (table.slot_count - 1);
-        found = load_relaxed(slots[slot]);
+        bucket = (bucket + 1) & (table.bucket_count - 1);
+        found = load_relaxed(buckets[bucket]);
       } else if (alone) {
-        slots[slot] = row;
+        buckets[bucket] = row;
         return found;
       } else {
-        // A slot never changes its key once it has one.
-        if (found != 0) return atomic_exchange(slots[slot], row);
-        if (compare_exchange(slots[slot], found, row)) return 0;
+        // A bucket never changes its key once it has one.
+        if (found != 0) return atomic_exchange(buckets[bucket], row);
+        if (compare_exchange(buckets[bucket], found, row)) return 0;
       }
     }
   }

@@ -8,9 +8,9 @@ namespace millrace::kernels {
 struct JoinTableView {
   const Word* rows;
   uint32_t row_words;
-  // For each distinct key, its first row. A lone integer key of a narrow range indexes the slots itself.
-  const uint32_t* slots;
-  uint64_t slot_count;
+  // For each distinct key, its first row. A lone integer key of a narrow range indexes the buckets itself.
+  const uint32_t* buckets;
+  uint64_t bucket_count;
   bool direct;
   Word least_key;
   const uint32_t* duplicates;  // for each row the next with the same key; null if all keys are distinct
@@ -19,7 +19,7 @@ struct JoinTableView {
 
   MILLRACE_SHARED uint32_t find_directly(Word key) const {
     const uint64_t index = static_cast<uint64_t>(key) - least_key;
-    return index < slot_count ? slots[index] : 0;
+    return index < bucket_count ? buckets[index] : 0;
   }
 
   // In these three, key(i) gives the ith word of a key, never a special one.
@@ -27,7 +27,7 @@ struct JoinTableView {
   MILLRACE_SHARED uint64_t home_of(const Order* orders, uint32_t count, Key key) const {
     uint64_t hash = 0;
     for (uint32_t i = 0; i < count; ++i) hash = mix_key(hash, orders[i], key(i));
-    return finish(hash) & (slot_count - 1);
+    return finish(hash) & (bucket_count - 1);
   }
 
   template <class Key>
@@ -40,8 +40,8 @@ struct JoinTableView {
 
   template <class Key>
   MILLRACE_SHARED uint32_t find_by_hash(const Order* orders, uint32_t count, Key key) const {
-    for (uint64_t slot = home_of(orders, count, key);; slot = (slot + 1) & (slot_count - 1)) {
-      if (slots[slot] == 0 || has_key(slots[slot], orders, count, key)) return slots[slot];
+    for (uint64_t bucket = home_of(orders, count, key);; bucket = (bucket + 1) & (bucket_count - 1)) {
+      if (buckets[bucket] == 0 || has_key(buckets[bucket], orders, count, key)) return buckets[bucket];
     }
   }
 };

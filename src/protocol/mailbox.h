@@ -12,7 +12,7 @@
 
 namespace millrace {
 
-inline constexpr uint32_t kSlotCount = 48;
+inline constexpr uint32_t kTrayCount = 48;
 inline constexpr uint32_t kResultBytes = 8 << 20;
 inline constexpr uint32_t kControlBytes = 2 << 20;
 inline constexpr uint32_t kMarkBits = kMaxChunkBlocks * 320;
@@ -100,7 +100,7 @@ struct ChunkRequest {
   uint64_t lsn;          // of the map page when the bracket opened
   uint32_t host_buffer;  // holds the host blocks, in order and without gaps
   bool may_fill;         // the chunk is a whole range of the cache
-  bool wants_trial;      // first find out whether its rows reach an unset slot
+  bool wants_trial;      // first find out whether its rows reach an unset late value
   BlockSet direct;       // for kRead the blocks to read; for kRun those accepted
   BlockSet host;
   BlockSet cached;
@@ -113,9 +113,9 @@ struct ChunkResult {
   uint32_t rows;
   uint32_t fed;  // rows that went into a join table instead
   uint32_t bytes;
-  uint32_t marked;   // if not 0, Slot::marks has a bit at the position of each row handed back
+  uint32_t marked;   // if not 0, Tray::marks has a bit at the position of each row handed back
   uint64_t scanned;  // the rows of the direct and the cached blocks
-  uint64_t reached_slots;
+  uint64_t reached_late_values;
   uint64_t matches;      // if more than Board::match_budget, the run gave up on some rows
   uint32_t peer_blocks;  // of those read, how many a drive wrote straight to the device
   uint64_t read_ns;
@@ -124,7 +124,7 @@ struct ChunkResult {
   BlockSet rejected;  // the direct blocks that did not arrive, or that failed the kernel's check
 };
 
-struct alignas(4096) Slot {
+struct alignas(4096) Tray {
   ChunkRequest request;
   ChunkResult result;
   std::atomic<bool> resume;  // ends a pause in mid-page
@@ -134,7 +134,7 @@ struct alignas(4096) Slot {
 
 struct Mailbox {
   Control control;
-  Slot slots[kSlotCount];
+  Tray trays[kTrayCount];
 };
 
 inline constexpr uint32_t kMaxHostBuffers = 256;

@@ -26,7 +26,7 @@ using Uint128 = unsigned __int128;
 // the backend when it reaches a filter or a sink.
 inline constexpr Word kNull = 0x7FF7'D1CE'5EED'0000;
 inline constexpr Word kUnfit = kNull + 1;
-inline constexpr Word kFirstUnsetSlot = kNull + 2;
+inline constexpr Word kFirstLateValue = kNull + 2;
 
 MILLRACE_SHARED bool is_special(Word word) { return static_cast<uint64_t>(word) - kNull < 256; }
 MILLRACE_SHARED bool is_poison(Word word) { return static_cast<uint64_t>(word) - kUnfit < 255; }

@@ -53,7 +53,7 @@ def test_limit(db, name):
 @pytest.mark.parametrize(
     ("term", "fits", "too_many"),
     [("c0 * c1 + c2 * c3 = {}", 100, 600), ("c0 = (SELECT {})", 64, 65)],
-    ids=["instructions", "slots"],
+    ids=["instructions", "late_values"],
 )
 def test_program_size(db, term, fits, too_many):
     for size in (fits, too_many):

@@ -46,7 +46,7 @@ struct QueryInput {
   Heap heap() const;
 };
 
-// One message, and what its slot holds. The sets have a bit for each of a chunk's first blocks.
+// One message, and what its tray holds. The sets have a bit for each of a chunk's first blocks.
 struct Message {
   // What no mutation could guess, and what does not fit the other fields.
   enum Flag : uint8_t { kKnownValue = 1, kFile = 2, kSecondFile = 4, kTakeBuffer = 8, kShort = 16, kLong = 32 };

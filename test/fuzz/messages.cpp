@@ -72,7 +72,7 @@ class Conversation {
     const bool has_rows = message.verb == Verb::kAppendRows && message.index < query.inner.size();
     std::ranges::copy(has_rows ? query.inner[message.index].bytes : query.constants, connection_.control().data);
 
-    ChunkRequest& chunk = connection_.slot(message.index % kSlotCount).request;
+    ChunkRequest& chunk = connection_.tray(message.index % kTrayCount).request;
     chunk.first = message.first;
     chunk.count = message.count;
     chunk.lsn = message.lsn;

@@ -65,21 +65,21 @@ class Bench {
   }
 
   void run_chunk(Worker& worker, engine::Scan& scan, const Heap& heap, BlockSet ChunkRequest::*route, bool fill) {
-    ChunkRequest& wanted = slot_->request = {};
+    ChunkRequest& wanted = tray_->request = {};
     wanted.count = heap.blocks();
     wanted.lsn = 1;
     wanted.may_fill = fill;
     wanted.host_buffer = route == &ChunkRequest::host ? 0 : kNoBuffer;
     (wanted.*route).add_range(0, wanted.count);
     wanted.whole = wanted.host;
-    if (scan.run(worker, *scan.take(wanted, Verb::kRun), nullptr, heap.bytes.data(), *slot_) != Status::kOk) return;
+    if (scan.run(worker, *scan.take(wanted, Verb::kRun), nullptr, heap.bytes.data(), *tray_) != Status::kOk) return;
 
     const std::vector<Shape> shapes = result_shapes(control_->program);
-    for (size_t i = 0; i < slot_->result.rows; ++i) {
-      const Word* row = reinterpret_cast<const Word*>(slot_->rows) + i * (shapes.size() + 1);
+    for (size_t i = 0; i < tray_->result.rows; ++i) {
+      const Word* row = reinterpret_cast<const Word*>(tray_->rows) + i * (shapes.size() + 1);
       insist(static_cast<uint64_t>(row[0]) < uint64_t{wanted.count} * positions_per_block(heap.block_size),
              "a row comes from its chunk");
-      check_row(row + 1, shapes, slot_->rows);
+      check_row(row + 1, shapes, tray_->rows);
     }
   }
 
@@ -117,7 +117,7 @@ class Bench {
 
   const std::unique_ptr<Board> board_ = make_board();
   const std::unique_ptr<Control> control_ = std::make_unique<Control>();
-  const std::unique_ptr<Slot> slot_ = std::make_unique<Slot>();
+  const std::unique_ptr<Tray> tray_ = std::make_unique<Tray>();
   engine::Engine engine_;
 };
 

@@ -65,7 +65,7 @@ def test_an_inner_key_after_a_null_one_is_not_evaluated(db):
 
 @pytest.mark.parametrize("settings", [{}, PARALLEL], ids=["serial", "parallel"])
 @pytest.mark.parametrize("condition", ["day < current_date - 30", "id > 9000 AND rent > (SELECT 90)"])
-def test_the_inner_side_is_built_once_though_a_slot_is_unset(db, condition, settings):
+def test_the_inner_side_is_built_once_though_a_late_value_is_unset(db, condition, settings):
     db.set(settings)
     for targets, node in (("id, name", JOIN), ("count(name), sum(price)", AGGREGATE)):
         plan = db.compare(f"SELECT {targets} FROM sales JOIN shops USING (shop) WHERE {condition}", node)

@@ -135,17 +135,17 @@ TEST_P(Filters, KeepWhatTheComparisonHoldsFor) {
   }
 }
 
-TEST_P(Filters, ReportOnlyTheUnsetSlotsThatARowReaches) {
+TEST_P(Filters, ReportOnlyTheLateValuesThatARowReaches) {
   const Heap heap({kInt4}, singles({1, 2, 3}));
   for (const Word wanted : {2, 9}) {
     Plan plan(heap);
     const Term value = plan.load(0);
     plan.filter(value, Op::equal, wanted);
-    plan.emit({plan.apply(Op::add, {value, plan.constant(kFirstUnsetSlot + 63)})});
+    plan.emit({plan.apply(Op::add, {value, plan.constant(kFirstLateValue + 63)})});
     const Outcome outcome = scan(heap, plan);
     EXPECT_EQ(outcome.rows, Rows{});
     EXPECT_EQ(outcome.handed_back, wanted == 2 ? Numbers{1} : Numbers{});
-    EXPECT_EQ(outcome.reached_slots, wanted == 2 ? uint64_t{1} << 63 : 0);
+    EXPECT_EQ(outcome.reached_late_values, wanted == 2 ? uint64_t{1} << 63 : 0);
   }
 }
 

@@ -165,7 +165,7 @@ TEST_P(Joins, TakeTheirInnerRowsFromAnotherScan) {
   EXPECT_EQ(scan(outer, look_up(outer)).rows, singles({-999, 70, -1}));
 }
 
-TEST_P(Joins, TakeAChunkWhoseBytesOverflowASlot) {
+TEST_P(Joins, TakeAChunkWhoseBytesOverflowATray) {
   const JoinTableShape shape = join_shape({Order::kBytes}, {Shape::kBytes, Shape::kWord});
   const std::string padding(kResultBytes / 1000, 'p');
   const auto name = [](Word i) { return i % 100 == 3 ? Value(kNull) : Value("key " + std::to_string(i)); };
@@ -204,7 +204,7 @@ TEST_P(JoinTables, StayTooLargeOnceTheyOutgrowTheirMemory) {
   EXPECT_TRUE(failed_with(backend().chunk(Route::kDirect, 0, 1), "not sealed"));
 }
 
-TEST_P(JoinTables, OverflowASlotWithoutEffect) {
+TEST_P(JoinTables, OverflowATrayWithoutEffect) {
   build({pair_}, {Rows(3000, {1, 5})});
   Heap heap({kInt4}, Rows(200, {1}));
   heap.add_page();
@@ -215,14 +215,14 @@ TEST_P(JoinTables, OverflowASlotWithoutEffect) {
   EXPECT_EQ(backend().outcome.rows, Rows(3000, {5}));
 }
 
-TEST_P(JoinTables, TakeAChunkWhoseRowsOverflowASlot) {
+TEST_P(JoinTables, TakeAChunkWhoseRowsOverflowATray) {
   constexpr Word kRows = 180;
   static_assert((kRows - 1) * kFanOut * 3 * sizeof(Word) > kResultBytes);
   const Heap inner({kInt8, kInt4}, rows_of(kRows, [](Word i) { return Row{i == 5 ? kUnfit : i, 1}; }));
   Backend feeder(local());
   begin_fanned_feed(feeder, inner, 32 << 20);
   ASSERT_EQ(feeder.chunk(Route::kDirect, 0, inner.blocks()).status, Status::kOk);
-  EXPECT_EQ(feeder.slot().result.fed, (kRows - 1) * kFanOut);
+  EXPECT_EQ(feeder.tray().result.fed, (kRows - 1) * kFanOut);
   EXPECT_EQ(feeder.outcome.scanned, kRows);
   EXPECT_EQ(feeder.outcome.handed_back, Numbers{5});
 

@@ -70,7 +70,7 @@ TEST_P(Protocol, RefusesRequestsThatLackWhatTheyAreAbout) {
   }
   EXPECT_EQ(backend().ask({Verb::kAttach, 0, UINT64_MAX}).status, Status::kRefused);
   backend().begin(heap_, plan_);
-  EXPECT_TRUE(failed_with(backend().ask({Verb::kRun, kSlotCount, 0}), "slot"));
+  EXPECT_TRUE(failed_with(backend().ask({Verb::kRun, kTrayCount, 0}), "tray"));
 }
 
 TEST_P(Protocol, RefusesToDoTwiceWhatIsDoneOnce) {
@@ -112,7 +112,7 @@ TEST_P(Protocol, EvaluatesOnlyBlocksThatWereReadPassedAndAccepted) {
   backend().send_read();
   value_of(backend().receive());
   backend().accept();
-  backend().slot().request.direct.remove(2);
+  backend().tray().request.direct.remove(2);
   value_of(backend().run());
   EXPECT_EQ(backend().outcome.rows.size(), stale.rows_before(1));
 
@@ -124,27 +124,27 @@ TEST_P(Protocol, EvaluatesOnlyBlocksThatWereReadPassedAndAccepted) {
 
 TEST_P(Protocol, KeepsChunksInFlightApart) {
   backend().begin(heap_, plan_);
-  for (uint32_t slot = 0; slot < 4; ++slot) {
-    backend().route(Route::kDirect, 3 - slot, 1, slot);
-    backend().send_read(slot);
+  for (uint32_t tray = 0; tray < 4; ++tray) {
+    backend().route(Route::kDirect, 3 - tray, 1, tray);
+    backend().send_read(tray);
   }
   std::set<uint32_t> answered;
   for (int i = 0; i < 4; ++i) answered.insert(backend().receive().index);
   EXPECT_EQ(answered, (std::set<uint32_t>{0, 1, 2, 3}));
-  for (uint32_t slot = 4; slot-- > 0;) value_of(backend().run(slot));
+  for (uint32_t tray = 4; tray-- > 0;) value_of(backend().run(tray));
   EXPECT_EQ(backend().outcome.rows, rows_);
 }
 
 TEST_P(Protocol, RevokesTheChunksOfAStalledBackendForOthers) {
   std::vector<std::unique_ptr<Backend>> stalled;
-  for (uint32_t reads = 0; reads <= backend().host_buffers().count; reads += kSlotCount) {
+  for (uint32_t reads = 0; reads <= backend().host_buffers().count; reads += kTrayCount) {
     Backend& next = *stalled.emplace_back(std::make_unique<Backend>(local()));
     next.begin(heap_, plan_);
-    for (uint32_t slot = 0; slot < kSlotCount; ++slot) {
-      next.route(Route::kDirect, 0, 1, slot);
-      next.send_read(slot);
+    for (uint32_t tray = 0; tray < kTrayCount; ++tray) {
+      next.route(Route::kDirect, 0, 1, tray);
+      next.send_read(tray);
     }
-    for (uint32_t slot = 0; slot < kSlotCount; ++slot) value_of(next.receive());
+    for (uint32_t tray = 0; tray < kTrayCount; ++tray) value_of(next.receive());
   }
   EXPECT_EQ(scan(heap_, plan_).rows, rows_);
   EXPECT_EQ(stalled[0]->run().status, Status::kRevoked);
@@ -174,7 +174,7 @@ TEST_P(Protocol, LeavesARefusedBackendItsHostBuffersUntilItCloses) {
   {
     Backend refused(local());
     refused.take_host_buffer();
-    EXPECT_TRUE(failed_with(refused.ask({Verb::kRun, kSlotCount, 0}), "slot number"));
+    EXPECT_TRUE(failed_with(refused.ask({Verb::kRun, kTrayCount, 0}), "tray number"));
     EXPECT_TRUE(refused.is_dropped());
     EXPECT_EQ(scan(heap_, plan_).rows, rows_);
     EXPECT_EQ(taken_host_buffers(), 1);
@@ -183,14 +183,14 @@ TEST_P(Protocol, LeavesARefusedBackendItsHostBuffersUntilItCloses) {
   EXPECT_TRUE(eventually([&] { return board().connections == 1 && taken_host_buffers() == 0; }));
 }
 
-TEST_P(Protocol, ReloadsAProgramWithItsSlotsSet) {
+TEST_P(Protocol, ReloadsAProgramWithItsLateValuesSet) {
   const auto below_bound = [&](Word bound) {
     Plan plan(heap_);
     plan.filter(plan.load(0), Op::less, bound);
     plan.emit({});
     return plan;
   };
-  backend().begin(heap_, below_bound(kFirstUnsetSlot));
+  backend().begin(heap_, below_bound(kFirstLateValue));
   backend().chunks(Route::kDirect, 3, 4);
   below_bound(2).write_to(backend().control());
   backend().require({Verb::kReload, 0, 0});
@@ -208,7 +208,7 @@ TEST_P(Protocol, DeliversNoByteOfAnotherBackendsRows) {
     Backend(local()).scan(secret, select(secret, {1, 1, 1, 0}));
     reconnect();
     scan(own, select(own, {1, 0}));
-    const std::string_view delivered(reinterpret_cast<const char*>(backend().slot().rows), kResultBytes);
+    const std::string_view delivered(reinterpret_cast<const char*>(backend().tray().rows), kResultBytes);
     ASSERT_EQ(delivered.substr(0, 1 << 16).find(marker.substr(4)), std::string_view::npos);
     ASSERT_EQ(delivered.substr(kResultBytes - (1 << 16)).find(marker.substr(4)), std::string_view::npos);
   }

@@ -113,7 +113,7 @@ class Filler {
     size_t bytes = 0;
     for (const Word word : survey.dictionary) bytes += size_of(word);
     Layout layout;
-    const auto words = layout.add<Word>(kernels::kDictionarySlots + 2);
+    const auto words = layout.add<Word>(kernels::kDictionaryBuckets + 2);
     const auto heap = layout.add<uint8_t>(bytes);
     const auto codes = layout.add<uint8_t>(count_);
     entry.memory = cache_.allocate(layout.size());
@@ -121,8 +121,8 @@ class Filler {
     if (base == nullptr) return;
     const Word specials[] = {kUnfit, kNull};
     entry.view = {codes.in(base), words.in(base), 0, 1};
-    lane_.upload(words.in(base) + kernels::kDictionarySlots, specials, sizeof specials);
-    packing_bytes_.add({kernels::kDictionarySlots, pass.survey->dictionary, words.in(base), heap.in(base),
+    lane_.upload(words.in(base) + kernels::kDictionaryBuckets, specials, sizeof specials);
+    packing_bytes_.add({kernels::kDictionaryBuckets, pass.survey->dictionary, words.in(base), heap.in(base),
                         &pass.survey->packed_bytes});
     lane_.copy(codes.in(base), pass.codes, count_);
   }

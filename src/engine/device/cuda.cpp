@@ -244,7 +244,7 @@ class CudaDevice final : public Device {
                .lanes = lanes,
                .chunk_bytes = static_cast<uint32_t>(kChunkBytes),
                .cached_chunk_bytes = 256 << 20,
-               .window = std::min(lanes + lanes / 2 + 4, kSlotCount),
+               .window = std::min(lanes + lanes / 2 + 4, kTrayCount),
                .match_budget = 512 << 20};
   }
 

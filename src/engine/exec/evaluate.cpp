@@ -40,12 +40,12 @@ class ChunkRun {
         program_(program),
         input_(input),
         sink_(sink),
-        result_(sink.slot.result),
+        result_(sink.tray.result),
         set_bytes_(size_t{input.count} * positions_per_block(input.block_size) / 8) {}
 
   Status run() {
     describe_work();
-    if (input_.wants_trial && reaches_slots()) return Status::kReachedSlots;
+    if (input_.wants_trial && reaches_late_values()) return Status::kReachedLateValues;
     if (program_.host().sink == Sink::kGroups) return accumulate();
     work_.output = worker_.output.at_least(kResultBytes);
     work_.output_size = kResultBytes;
@@ -131,7 +131,7 @@ class ChunkRun {
     lane_.finish();
   }
 
-  bool reaches_slots() {
+  bool reaches_late_values() {
     kernels::Evaluation trial = work_;
     trial.rehearse = trial.is_trial = true;
     trial.register_count = kernels::registers_for(program_.host(), true, !input_.pages.empty());
@@ -140,17 +140,17 @@ class ChunkRun {
     lane_.zero(work_.counters, sizeof counters_);
     lane_.zero(work_.marks, set_bytes_);
     lane_.finish();
-    result_.reached_slots = counters_.reached_slots;
-    worker_.marks_are_clear = counters_.reached_slots != 0;
-    return counters_.reached_slots != 0;
+    result_.reached_late_values = counters_.reached_late_values;
+    worker_.marks_are_clear = counters_.reached_late_values != 0;
+    return counters_.reached_late_values != 0;
   }
 
   void collect_marks() {
     result_.matches = counters_.matches;
     result_.marked = counters_.marked;
-    result_.reached_slots = counters_.reached_slots;
+    result_.reached_late_values = counters_.reached_late_values;
     if (counters_.marked > 0) {
-      lane_.download(sink_.slot.marks, work_.marks, set_bytes_);
+      lane_.download(sink_.tray.marks, work_.marks, set_bytes_);
       lane_.zero(work_.marks, set_bytes_);
       lane_.finish();
     }
@@ -191,12 +191,12 @@ class ChunkRun {
     lane_.download(deferred.data(), set, set_bytes_);
     lane_.finish();
     for (size_t i = 0; i < deferred.size(); ++i)
-      sink_.slot.marks[i] = deferred[i] | (result_.marked > 0 ? sink_.slot.marks[i] : 0);
+      sink_.tray.marks[i] = deferred[i] | (result_.marked > 0 ? sink_.tray.marks[i] : 0);
     result_.marked += count;
   }
 
   Status deliver_rows() {
-    uint8_t* to = sink_.slot.rows;
+    uint8_t* to = sink_.tray.rows;
     const size_t heap_start = kResultBytes - counters_.bytes;
     if (counters_.rows > 0) lane_.download(to, work_.output, counters_.rows * row_bytes());
     if (counters_.bytes > 0) lane_.download(to + heap_start, work_.output + heap_start, counters_.bytes);
@@ -219,7 +219,7 @@ class ChunkRun {
     }
   }
 
-  // These rows need not fit a slot, so a run that overflows is repeated with the room that it asked for.
+  // These rows need not fit a tray, so a run that overflows is repeated with the room that it asked for.
   Status feed_join_table() {
     JoinTable& table = *sink_.join_table;
     const Memory larger = output_bytes() > kResultBytes ? table.borrow(output_bytes()) : Memory();

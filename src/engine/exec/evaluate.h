@@ -23,7 +23,7 @@ struct ChunkSink {
   Job* job;               // if the program has joins or groups
   JoinTable* join_table;  // for Sink::kJoinTable
   bool ordered;
-  Slot& slot;
+  Tray& tray;
 };
 
 // Adds the cached rows to ChunkResult::scanned, and sets the fields that describe the output.

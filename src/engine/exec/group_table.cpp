@@ -60,13 +60,13 @@ std::unique_ptr<GroupTable> GroupTable::make(const GroupShape& shape, uint64_t g
   auto table = std::make_unique<GroupTable>();
   kernels::GroupTableView& view = table->view_;
   view.capacity = shape.key_count == 0 ? 1 : groups;
-  view.slot_count = std::bit_ceil(view.capacity * 2);
+  view.bucket_count = std::bit_ceil(view.capacity * 2);
   lay_out_stripes(view, words, limit, budget.traits());
   view.arena_size = byte_values == 0 ? 0 : groups * arena_per_group + std::min<uint64_t>(limit / 2, 1 << 18);
 
   Layout layout;
   const auto counters = layout.add<kernels::GroupCounters>(1);
-  const auto slots = layout.add<uint32_t>(view.slot_count);
+  const auto buckets = layout.add<uint32_t>(view.bucket_count);
   const auto states = layout.add<Word>(state_extent(view, view.capacity));
   const auto keys = layout.add<Word>(size_t{view.capacity} * shape.key_count);
   const auto arena = layout.add<uint8_t>(view.arena_size);
@@ -74,7 +74,7 @@ std::unique_ptr<GroupTable> GroupTable::make(const GroupShape& shape, uint64_t g
   uint8_t* base = table->memory_.get();
   if (base == nullptr) return nullptr;
   view.counters = counters.in(base);
-  view.slots = slots.in(base);
+  view.buckets = buckets.in(base);
   view.states = states.in(base);
   view.keys = keys.in(base);
   view.arena = arena.in(base);

@@ -91,16 +91,16 @@ bool JoinTable::join_parts(Lane& lane) {
   return true;
 }
 
-void JoinTable::choose_slots() {
-  view_.slot_count = std::bit_ceil(count_ * 2 + 1);
+void JoinTable::choose_buckets() {
+  view_.bucket_count = std::bit_ceil(count_ * 2 + 1);
   if (shape_.key_count != 1 || shape_.keys[0] != Order::kWord || count_ == 0) return;
   // A filtered dimension leaves its keys sparse, and still one read beats hashing. Sparseness costs memory.
   const uint64_t range = static_cast<uint64_t>(first_key_.maximum()) - first_key_.minimum();
   const auto spare = static_cast<uint64_t>(std::clamp<int64_t>(allowance_ / 16, 0, 4 << 20));
-  if (range >= view_.slot_count + spare) return;
+  if (range >= view_.bucket_count + spare) return;
   view_.direct = true;
   view_.least_key = first_key_.minimum();
-  view_.slot_count = range + 1;
+  view_.bucket_count = range + 1;
 }
 
 bool JoinTable::seal(Lane& lane) {
@@ -109,17 +109,17 @@ bool JoinTable::seal(Lane& lane) {
   if (std::exchange(failed_, true) || !join_parts(lane)) return give_up();
   view_.rows = parts_.empty() ? nullptr : parts_[0].rows;
   view_.row_words = shape_.row.count;
-  choose_slots();
+  choose_buckets();
 
   Layout layout;
   const auto flag = layout.add<uint32_t>(1);
-  const auto slots = layout.add<uint32_t>(view_.slot_count);
+  const auto buckets = layout.add<uint32_t>(view_.bucket_count);
   const auto duplicates = layout.add<uint32_t>(count_);
   index_ = budget_.allocate(layout.size());
   uint8_t* base = index_.get();
   if (base == nullptr) return give_up();
 
-  kernels::IndexRows pass{static_cast<uint32_t>(count_), view_,        shape_.key_count, {}, slots.in(base),
+  kernels::IndexRows pass{static_cast<uint32_t>(count_), view_,        shape_.key_count, {}, buckets.in(base),
                           duplicates.in(base),           flag.in(base)};
   std::ranges::copy(shape_.keys, pass.orders);
   uint32_t has_duplicates = 0;
@@ -127,7 +127,7 @@ bool JoinTable::seal(Lane& lane) {
   lane.launch(pass);
   lane.download(&has_duplicates, flag.in(base), sizeof has_duplicates);
   lane.finish();
-  view_.slots = slots.in(base);
+  view_.buckets = buckets.in(base);
   view_.duplicates = has_duplicates != 0 ? duplicates.in(base) : nullptr;
   sealed_ = true;
   return true;

@@ -48,7 +48,7 @@ class JoinTable {
   };
 
   size_t bytes_of_rows(uint64_t count) const { return count * shape_.row.count * sizeof(Word); }
-  void choose_slots();
+  void choose_buckets();
   bool join_parts(Lane& lane);
   bool give_up();
 

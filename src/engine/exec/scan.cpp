@@ -174,9 +174,9 @@ void Scan::inject_faults(const ChunkRequest& chunk) const {
 }
 
 Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* direct, const uint8_t* host_pages,
-                 Slot& slot) {
+                 Tray& tray) {
   const Clock::time_point start = Clock::now();
-  ChunkResult& result = slot.result;
+  ChunkResult& result = tray.result;
   result.drain = false;
   result.rows = result.fed = result.bytes = result.marked = 0;
   result.scanned = 0;
@@ -209,7 +209,7 @@ Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* dir
   }
 
   JoinTable* join_table = fed_job_ ? &fed_job_->join(request_.join_table) : nullptr;
-  const Status status = evaluate_chunk(worker, program_, input, {job_.get(), join_table, request_.ordered, slot});
+  const Status status = evaluate_chunk(worker, program_, input, {job_.get(), join_table, request_.ordered, tray});
   result.scanned += direct_rows - filled_rows;
   result.kernel_ns = nanoseconds_since(start);
   return status;

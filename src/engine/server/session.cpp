@@ -11,7 +11,7 @@ namespace {
 constexpr uint64_t kEngineOwns = UINT64_MAX;
 
 bool is_about_chunk(Verb verb) { return verb == Verb::kRead || verb == Verb::kRun; }
-uint32_t flight_of(const Request& request) { return is_about_chunk(request.verb) ? request.index : kSlotCount; }
+uint32_t flight_of(const Request& request) { return is_about_chunk(request.verb) ? request.index : kTrayCount; }
 
 template <class T>
 std::span<T> data_as(Control& control) {
@@ -78,7 +78,7 @@ void Session::greet(const Request& request, Descriptor mailbox) {
 }
 
 void Session::occupy(const Request& request) {
-  expect(!is_about_chunk(request.verb) || request.index < kSlotCount, "slot number");
+  expect(!is_about_chunk(request.verb) || request.index < kTrayCount, "tray number");
   const std::lock_guard lock(mutex_);
   expect(!std::exchange(flights_[flight_of(request)].busy, true), "request out of turn");
 }
@@ -123,15 +123,15 @@ void Session::start_read(const Request& request) {
   const std::optional<ReadChunk> given_up = std::exchange(flights_[request.index].read, std::nullopt);
   lock.unlock();
   expect(scan && segment_, "read outside a scan");
-  Slot& slot = mailbox_->slots[request.index];
-  const std::shared_ptr<const ChunkRequest> chunk = scan->take(slot.request, Verb::kRead);
+  Tray& tray = mailbox_->trays[request.index];
+  const std::shared_ptr<const ChunkRequest> chunk = scan->take(tray.request, Verb::kRead);
   const bool cached = scan->seems_cached(*segment_, *chunk);
 
-  auto read = [this, request, scan, chunk, cached, &slot, segment = segment_](Worker& worker,
+  auto read = [this, request, scan, chunk, cached, &tray, segment = segment_](Worker& worker,
                                                                               ChunkBuffers::Lease buffer) {
-    ReadChunk copy = scan->read(worker, *chunk, *segment, cached, std::move(buffer), slot.result, [&] {
+    ReadChunk copy = scan->read(worker, *chunk, *segment, cached, std::move(buffer), tray.result, [&] {
       reply(request, {Status::kPaused});
-      while (!slot.resume.exchange(false) && !closed_) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      while (!tray.resume.exchange(false) && !closed_) std::this_thread::sleep_for(std::chrono::milliseconds(1));
     });
     const std::lock_guard guard(mutex_);
     if (!closed_) flights_[request.index].read = std::move(copy);
@@ -150,8 +150,8 @@ void Session::start_run(const Request& request) {
   std::optional<ReadChunk> direct = std::exchange(flights_[request.index].read, std::nullopt);
   lock.unlock();
   expect(scan != nullptr, "run outside a scan");
-  Slot& slot = mailbox_->slots[request.index];
-  const std::shared_ptr<const ChunkRequest> chunk = scan->take(slot.request, Verb::kRun);
+  Tray& tray = mailbox_->trays[request.index];
+  const std::shared_ptr<const ChunkRequest> chunk = scan->take(tray.request, Verb::kRun);
 
   std::shared_ptr<const uint8_t> host_pages;
   if (chunk->host_buffer != kNoBuffer) {
@@ -163,9 +163,9 @@ void Session::start_run(const Request& request) {
     host_pages = {buffers.buffer(chunk->host_buffer),
                   [&held = buffers.owners[chunk->host_buffer]](const uint8_t*) { held = 0; }};
   }
-  post(engine_.workers, request, [scan, chunk, direct = std::move(direct), host_pages, &slot](Worker& worker) {
+  post(engine_.workers, request, [scan, chunk, direct = std::move(direct), host_pages, &tray](Worker& worker) {
     if (!direct && chunk->direct.count(0, chunk->count) > 0) return Answer{Status::kRevoked};
-    return Answer{scan->run(worker, *chunk, direct ? &*direct : nullptr, host_pages.get(), slot)};
+    return Answer{scan->run(worker, *chunk, direct ? &*direct : nullptr, host_pages.get(), tray)};
   });
 }
 

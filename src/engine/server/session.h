@@ -59,7 +59,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::shared_ptr<Segment> segment_;  // the last one sent; only the server's thread touches it
 
   std::mutex mutex_;
-  std::array<Flight, kSlotCount + 1> flights_;  // the last stands for the requests that are not about a chunk
+  std::array<Flight, kTrayCount + 1> flights_;  // the last stands for the requests that are not about a chunk
   std::shared_ptr<Scan> scan_;
 
   // Only the one request in the last flight touches these.

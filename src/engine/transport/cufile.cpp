@@ -46,7 +46,7 @@ class CuFileTransport final : public Transport {
   void read(const Read& read, Lane& lane) override {
     const File& file = file_of(read.segment);
     const size_t block_size = read.block_size;
-    poison(read, kernels::Poison::Step::kLay, lane);
+    stamp(read, kernels::Stamp::Step::kLay, lane);
     for (const BlockRun run : bridge(read, kDriveGapBytes)) {
       size_t got = 0;
       const Way way = watch([&] {
@@ -56,7 +56,7 @@ class CuFileTransport final : public Transport {
       read.missing.add_range(run.begin + got / block_size, run.end);
       if (way == Way::kByPeer) read.by_peer.add_range(run.begin, run.end);
     }
-    poison(read, kernels::Poison::Step::kSpoil, lane);
+    stamp(read, kernels::Stamp::Step::kSpoil, lane);
   }
 
  private:

@@ -58,7 +58,7 @@ class P2pTransport final : public Transport {
       jobs.pop_front();
     };
 
-    poison(read, kernels::Poison::Step::kLay, lane);
+    stamp(read, kernels::Stamp::Step::kLay, lane);
     for (const BlockRun run : bridge(read, kDriveGapBytes)) {
       for (uint32_t begin = run.begin; begin < run.end; begin += kJobBytes / block_size) {
         if (jobs.size() == kJobsInFlight) collect_oldest();
@@ -84,7 +84,7 @@ class P2pTransport final : public Transport {
         });
       });
     }
-    poison(read, kernels::Poison::Step::kSpoil, lane);
+    stamp(read, kernels::Stamp::Step::kSpoil, lane);
   }
 
  private:

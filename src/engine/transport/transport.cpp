@@ -34,12 +34,12 @@ std::vector<BlockRun> bridge(const Read& read, uint32_t gap_bytes) {
   return runs;
 }
 
-void poison(const Read& read, kernels::Poison::Step step, Lane& lane) {
+void stamp(const Read& read, kernels::Stamp::Step step, Lane& lane) {
   const uint32_t begin = read.runs.front().begin;
   lane.launch(
-      kernels::Poison{read.runs.back().end - begin, &read.to[size_t{begin} * read.block_size], read.block_size, step});
+      kernels::Stamp{read.runs.back().end - begin, &read.to[size_t{begin} * read.block_size], read.block_size, step});
   // The other device does not wait its turn in the lane.
-  if (step == kernels::Poison::Step::kLay) lane.finish();
+  if (step == kernels::Stamp::Step::kLay) lane.finish();
 }
 
 }  // namespace millrace::engine

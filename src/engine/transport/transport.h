@@ -61,7 +61,7 @@ inline constexpr uint32_t kDriveGapBytes = 128 << 10;
 std::vector<BlockRun> bridge(const Read& read, uint32_t gap_bytes);
 
 // Comes before and after writes by another PCIe device.
-void poison(const Read& read, kernels::Poison::Step step, Lane& lane);
+void stamp(const Read& read, kernels::Stamp::Step step, Lane& lane);
 
 class Transport {
  public:

@@ -161,7 +161,7 @@ bool Link::receive(Descriptors& descriptors) {
                 : errhint("Set \"millrace.enabled\" to off to run the query without pg_millrace."));
   }
   if (reply.verb == Verb::kRead || reply.verb == Verb::kRun) {
-    answers_[reply.index % kSlotCount] = reply.status;
+    answers_[reply.index % kTrayCount] = reply.status;
   } else {
     reply_ = reply;
   }

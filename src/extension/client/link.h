@@ -28,7 +28,7 @@ class Link {
   void send(Request request, std::span<const int> descriptors = {});
   // Collects the answers about chunks that have come.
   void poll();
-  std::optional<Status> take_answer(uint32_t slot) { return std::exchange(answers_[slot], std::nullopt); }
+  std::optional<Status> take_answer(uint32_t tray) { return std::exchange(answers_[tray], std::nullopt); }
   // Until the engine says something, or with `briefly` for a millisecond at most.
   void wait(bool briefly = false);
 
@@ -48,7 +48,7 @@ class Link {
   uint64_t number_;
   bool lost_;
   std::optional<Reply> reply_;
-  std::optional<Status> answers_[kSlotCount];
+  std::optional<Status> answers_[kTrayCount];
 };
 
 // Opens a segment of a table with and without O_DIRECT for the length of use(descriptors).

@@ -11,7 +11,7 @@ struct Value {
 
   uint32_t id = kInvalid;  // an instruction's number, or kConstant plus a constant's
   Repr repr = kBigint;
-  bool is_literal = false;  // unlike a slot, it is the same for every participant at all times
+  bool is_literal = false;  // unlike a late value, it is the same for every participant at all times
 
   // False for what the device cannot compute. That spreads to whatever is made from it.
   explicit operator bool() const { return id != kInvalid; }
@@ -47,7 +47,7 @@ class Builder {
   void store(Value value);
 
   // These two return where in a partial group the key is, and where among the words after the keys the accumulator.
-  // Calls with the same tag share one. Equal values would not do: the layout must not depend on what slots hold.
+  // Calls with the same tag share one. Equal values would not do: the layout must not depend on what late values hold.
   uint32_t group_by(uint32_t tag, Value key);
   uint32_t accumulate(uint32_t tag, Accumulate kind, Value argument, Order order = Order::kWord);
   void aggregate();

@@ -68,14 +68,14 @@ Value Compiler::dispatch(Expr* expression, const Scope* scope, Use use) {
   }
 }
 
-// A slot's representation must not depend on its value, since other participants may not know that yet.
+// A late value's representation must not depend on its value, since other participants may not know that yet.
 Value Compiler::literal(Expr* expression) {
   Repr repr = repr_of(exprType(as<Node>(expression)), -1);
   if (!IsA(expression, Const)) {
-    const std::optional<uint32_t> slot = slots_.find(expression);
-    if (!slot) return {};
-    const std::optional<NullableDatum>& value = slots_[*slot].value;
-    return builder_.constant(value ? encode(*value, repr) : Encoded{kFirstUnsetSlot + *slot}, repr);
+    const std::optional<uint32_t> late = late_values_.find(expression);
+    if (!late) return {};
+    const std::optional<NullableDatum>& value = late_values_[*late].value;
+    return builder_.constant(value ? encode(*value, repr) : Encoded{kFirstLateValue + *late}, repr);
   }
   const NullableDatum value{as<Const>(expression)->constvalue, as<Const>(expression)->constisnull};
   const Encoded encoded = encode(value, repr);
@@ -248,9 +248,9 @@ Value Compiler::any_or_all(ScalarArrayOpExpr* expression, const Scope* scope) {
                 0};
   if (IsA(array, Const)) {
     test.array = NullableDatum{as<Const>(array)->constvalue, as<Const>(array)->constisnull};
-  } else if (const std::optional<uint32_t> slot = slots_.find(array)) {
-    test.array = slots_[*slot].value;
-    test.stand_in = test.array ? kUnfit : kFirstUnsetSlot + *slot;
+  } else if (const std::optional<uint32_t> late = late_values_.find(array)) {
+    test.array = late_values_[*late].value;
+    test.stand_in = test.array ? kUnfit : kFirstLateValue + *late;
   } else {
     return {};
   }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "extension/compiler/builder.h"
-#include "extension/compiler/slots.h"
+#include "extension/compiler/late_values.h"
 
 namespace millrace {
 
@@ -32,7 +32,7 @@ enum class Use : uint8_t {
 class Compiler {
  public:
   // Without a relation, as in the planner, every Var is taken for a column.
-  Compiler(Slots& slots, Relation relation) : slots_(slots), relation_(relation) {}
+  Compiler(LateValues& late_values, Relation relation) : late_values_(late_values), relation_(relation) {}
 
   Builder& builder() { return builder_; }
   Value compile(Expr* expression, const Scope* scope, Use use = Use::kCompute);
@@ -68,7 +68,7 @@ class Compiler {
   Value either(Op op, std::optional<Value> condition, Value a, Value b);
 
   Builder builder_;
-  Slots& slots_;
+  LateValues& late_values_;
   Relation relation_;
   Value case_operand_;
   Vec<std::array<int, 2>> planned_columns_;

@@ -16,7 +16,7 @@ struct ListTest {
   Value value;
   Oid element_type;
   std::optional<NullableDatum> array;
-  // For a slot, the poison that stands for an array which is unset or which the device cannot hold; otherwise 0.
+  // For a late value, the poison that stands for an array which is unset or which the device cannot hold; otherwise 0.
   Word stand_in;
 };
 

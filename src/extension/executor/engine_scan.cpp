@@ -3,8 +3,8 @@
 namespace millrace {
 namespace {
 
-bool post_program(Link& link, Relation relation, Slots& slots, Recipe& recipe) {
-  Compiler compiler(slots, relation);
+bool post_program(Link& link, Relation relation, LateValues& late_values, Recipe& recipe) {
+  Compiler compiler(late_values, relation);
   recipe.compile(compiler);
   const Program* program = compiler.finish();
   if (program == nullptr) return false;
@@ -16,17 +16,17 @@ bool post_program(Link& link, Relation relation, Slots& slots, Recipe& recipe) {
 }  // namespace
 
 ChunkRows::ChunkRows(const FinishedChunk& chunk, uint32_t columns)
-    : slot_(chunk.slot),
+    : tray_(chunk.tray),
       first_(chunk.first),
-      mark_words_(slot_->result.marked > 0 ? chunk.count * positions_per_block(BLCKSZ) / 64 : 0),
+      mark_words_(tray_->result.marked > 0 ? chunk.count * positions_per_block(BLCKSZ) / 64 : 0),
       mark_(find_mark(0)),
       row_words_(columns + 1),
-      row_(as<const Word>(slot_->rows)),
-      end_(row_ + size_t{slot_->result.rows} * row_words_) {}
+      row_(as<const Word>(tray_->rows)),
+      end_(row_ + size_t{tray_->result.rows} * row_words_) {}
 
 uint32_t ChunkRows::find_mark(uint32_t from) const {
   for (uint32_t word = from / 64; word < mark_words_; ++word) {
-    const uint64_t bits = slot_->marks[word] & (word == from / 64 ? ~uint64_t{0} << from % 64 : ~uint64_t{0});
+    const uint64_t bits = tray_->marks[word] & (word == from / 64 ? ~uint64_t{0} << from % 64 : ~uint64_t{0});
     if (bits != 0) return word * 64 + std::countr_zero(bits);
   }
   return UINT32_MAX;
@@ -35,39 +35,41 @@ uint32_t ChunkRows::find_mark(uint32_t from) const {
 const Word* ChunkRows::next_row(uint32_t limit) {
   while (row_ < end_ && *row_ < limit) {
     const Word* row = std::exchange(row_, row_ + row_words_);
-    if (mark_words_ == 0 || (slot_->marks[*row / 64] >> *row % 64 & 1) == 0) return row;
+    if (mark_words_ == 0 || (tray_->marks[*row / 64] >> *row % 64 & 1) == 0) return row;
   }
   return nullptr;
 }
 
-EngineScan* EngineScan::begin(Link& link, RoutedTable table, Slots& slots, Recipe& recipe, ScanRequest request) {
-  return post_program(link, table.relation, slots, recipe) ? make<EngineScan>(link, table, slots, recipe, request)
-                                                           : nullptr;
+EngineScan* EngineScan::begin(Link& link, RoutedTable table, LateValues& late_values, Recipe& recipe,
+                              ScanRequest request) {
+  return post_program(link, table.relation, late_values, recipe)
+             ? make<EngineScan>(link, table, late_values, recipe, request)
+             : nullptr;
 }
 
-EngineScan::EngineScan(Link& link, RoutedTable table, Slots& slots, Recipe& recipe, ScanRequest request)
+EngineScan::EngineScan(Link& link, RoutedTable table, LateValues& late_values, Recipe& recipe, ScanRequest request)
     : link_(link),
       table_(table),
-      slots_(slots),
+      late_values_(late_values),
       recipe_(recipe),
       memory_(CurrentMemoryContext),
       router_(link, table, request, link.control().program.sink == Sink::kRows && !request.eager_fill),
       progress_(table.relation, table.claims->block_count, *table.counters) {
-  if (slots.any_unset()) router_.pace().on_slots_unset();
+  if (late_values.any_unset()) router_.pace().on_late_values_unset();
 }
 
 void EngineScan::avoid_handing_back(double bytes_per_block, double matches_per_block) {
-  // No row may ever reach a slot, and a trial costs as much as a run.
-  if (slots_.any_unset()) router_.set_trials(kMaxSlots);
+  // No row may ever reach a late value, and a trial costs as much as a run.
+  if (late_values_.any_unset()) router_.set_trials(kMaxLateValues);
   router_.pace().expect(bytes_per_block, matches_per_block);
 }
 
 // Should the values not fit a program, the old one stays, and goes on handing its rows back.
-void EngineScan::fill_slots() {
-  if (!slots_.fill(reached_) || !post_program(link_, table_.relation, slots_, recipe_)) return;
+void EngineScan::set_late_values() {
+  if (!late_values_.fill(reached_) || !post_program(link_, table_.relation, late_values_, recipe_)) return;
   router_.reload();
-  if (slots_.any_unset()) return;
-  router_.pace().on_slots_set();
+  if (late_values_.any_unset()) return;
+  router_.pace().on_late_values_set();
   router_.set_trials(0);
 }
 
@@ -75,9 +77,9 @@ std::optional<FinishedChunk> EngineScan::next() {
   return within(memory_, [&] {
     std::optional<FinishedChunk> chunk;
     do {
-      fill_slots();
+      set_late_values();
       chunk = router_.next();
-      reached_ = chunk && chunk->slot != nullptr ? chunk->slot->result.reached_slots : 0;
+      reached_ = chunk && chunk->tray != nullptr ? chunk->tray->result.reached_late_values : 0;
     } while (chunk && chunk->comes_again);
     chunk ? progress_.update(table_.claims->next) : progress_.finish();
     return chunk;

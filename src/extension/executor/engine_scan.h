@@ -1,4 +1,5 @@
-// One participant's scan of one table in the engine: a program, kept up to date as its slots are set, and a router.
+// One participant's scan of one table in the engine: a program, kept up to date as its late values are set, and a
+// router.
 #pragma once
 
 #include "extension/compiler/compiler.h"
@@ -7,7 +8,7 @@
 
 namespace millrace {
 
-// Says what a program does. It is compiled again whenever slots have been set.
+// Says what a program does. It is compiled again whenever late values have been set.
 class Recipe {
  public:
   virtual void compile(Compiler& compiler) = 0;
@@ -28,14 +29,14 @@ class ChunkRows {
   uint32_t mark() const { return mark_; }
   void skip_mark() { mark_ = find_mark(mark_ + 1); }
 
-  const uint8_t* base() const { return slot_->rows; }
+  const uint8_t* base() const { return tray_->rows; }
   BlockNumber block_at(uint32_t position) const { return first_ + position / positions_per_block(BLCKSZ); }
   static OffsetNumber line_at(uint32_t position) { return position % positions_per_block(BLCKSZ) + 1; }
 
  private:
   uint32_t find_mark(uint32_t from) const;
 
-  const Slot* slot_ = nullptr;
+  const Tray* tray_ = nullptr;
   BlockNumber first_ = 0;
   uint32_t mark_words_ = 0;
   uint32_t mark_ = UINT32_MAX;
@@ -47,21 +48,22 @@ class ChunkRows {
 class EngineScan {
  public:
   // Null if the recipe gives no program that the device can run. Allocates in the current memory context.
-  static EngineScan* begin(Link& link, RoutedTable table, Slots& slots, Recipe& recipe, ScanRequest request = {});
+  static EngineScan* begin(Link& link, RoutedTable table, LateValues& late_values, Recipe& recipe,
+                           ScanRequest request = {});
 
-  EngineScan(Link& link, RoutedTable table, Slots& slots, Recipe& recipe, ScanRequest request);
-  // As Router::next. The rows of the last chunk must have been dealt with: slots that they reached are now set.
+  EngineScan(Link& link, RoutedTable table, LateValues& late_values, Recipe& recipe, ScanRequest request);
+  // As Router::next. The rows of the last chunk must have been dealt with: late values that they reached are now set.
   std::optional<FinishedChunk> next();
   // For a pipeline, where one row handed back makes PostgreSQL build the inner sides again.
   void avoid_handing_back(double bytes_per_block, double matches_per_block);
   uint32_t cached_blocks() const { return router_.cached_blocks(); }
 
  private:
-  void fill_slots();
+  void set_late_values();
 
   Link& link_;
   RoutedTable table_;
-  Slots& slots_;
+  LateValues& late_values_;
   Recipe& recipe_;
   MemoryContext memory_;
   Router router_;

@@ -33,7 +33,7 @@ class Execution final : public Recipe {
         fallback_(fallback),
         meeting_(meeting),
         memory_(CurrentMemoryContext),
-        slots_(&node.ss.ps),
+        late_values_(&node.ss.ps),
         source_memory_(AllocSetContextCreate(memory_, "MillraceSource", ALLOCSET_DEFAULT_SIZES)) {}
 
   void start() {
@@ -120,7 +120,7 @@ class Execution final : public Recipe {
   bool compiles() {
     for (uint32_t i = 0; i < sources_.size(); ++i) {
       const bool fits = within(i == 0 ? memory_ : source_memory_, [&] {
-        Compiler compiler(slots_, sources_[i]->leaf.relation());
+        Compiler compiler(late_values_, sources_[i]->leaf.relation());
         PipelineOutput other;
         fallback_.compile(compiler, *sources_[i], i == 0 ? output_ : other);
         const Program* program = compiler.finish();
@@ -206,7 +206,7 @@ class Execution final : public Recipe {
   }
 
   void begin_scan(const Source& source) {
-    scan_ = within(source_memory_, [&] { return EngineScan::begin(*link_, source.table, slots_, *this); });
+    scan_ = within(source_memory_, [&] { return EngineScan::begin(*link_, source.table, late_values_, *this); });
     if (scan_ == nullptr || fallback_.joins().empty()) return;
     double matches = 0;
     for (const InnerSide& join : fallback_.joins()) matches = std::max(matches, join.plan()->join.plan.plan_rows);
@@ -227,10 +227,10 @@ class Execution final : public Recipe {
       scan_ = nullptr;
       MemoryContextReset(source_memory_);
       ++current_;
-    } else if (chunk->slot == nullptr) {
+    } else if (chunk->tray == nullptr) {
       for (uint32_t i = 0; i < chunk->count; ++i) leave(chunk->first + i, 0);
     } else {
-      draining_ = chunk->slot->result.drain;
+      draining_ = chunk->tray->result.drain;
       rows_ = ChunkRows(*chunk, output_.columns.size());
       for (; rows_.mark() != UINT32_MAX; rows_.skip_mark())
         leave(rows_.block_at(rows_.mark()), ChunkRows::line_at(rows_.mark()));
@@ -241,7 +241,7 @@ class Execution final : public Recipe {
   const Fallback& fallback_;
   Meeting* meeting_;
   MemoryContext memory_;
-  Slots slots_;
+  LateValues late_values_;
   MemoryContext source_memory_;
   Leftovers leftovers_;
   Vec<Source*> sources_;

@@ -18,7 +18,7 @@ namespace {
 class Execution final : public Recipe {
  public:
   Execution(Leaf& leaf, std::optional<Feed> feed)
-      : leaf_(leaf), table_(leaf.start()), slots_(leaf.node()), memory_(CurrentMemoryContext), feed_(feed) {}
+      : leaf_(leaf), table_(leaf.start()), late_values_(leaf.node()), memory_(CurrentMemoryContext), feed_(feed) {}
 
   void start() {
     link_ = settings::enabled ? Link::open() : nullptr;
@@ -30,8 +30,8 @@ class Execution final : public Recipe {
         continue;
       if (link_ == nullptr || scan_ != nullptr) break;
       output_ = output;
-      slots_ = Slots(leaf_.node());
-      scan_ = EngineScan::begin(*link_, table_, slots_, *this, request);
+      late_values_ = LateValues(leaf_.node());
+      scan_ = EngineScan::begin(*link_, table_, late_values_, *this, request);
     }
     if (scan_ == nullptr) leave_engine();
   }
@@ -104,13 +104,13 @@ class Execution final : public Recipe {
   void next_chunk() {
     const std::optional<FinishedChunk> chunk = scan_->next();
     if (!chunk) return leave_engine();
-    if (chunk->slot == nullptr) {
+    if (chunk->tray == nullptr) {
       rows_ = {};
       return reader().begin_blocks(chunk->first, chunk->count);
     }
     rows_ = ChunkRows(*chunk, columns_.size());
-    count_filtered(static_cast<double>(chunk->scanned) - chunk->slot->result.fed);
-    if (leaf_.node()->instrument != nullptr) leaf_.node()->instrument->tuplecount += chunk->slot->result.fed;
+    count_filtered(static_cast<double>(chunk->scanned) - chunk->tray->result.fed);
+    if (leaf_.node()->instrument != nullptr) leaf_.node()->instrument->tuplecount += chunk->tray->result.fed;
   }
 
   TupleTableSlot* from_device(const Word* row) {
@@ -134,7 +134,7 @@ class Execution final : public Recipe {
 
   Leaf& leaf_;
   RoutedTable table_;
-  Slots slots_;
+  LateValues late_values_;
   MemoryContext memory_;
   std::optional<Feed> feed_;
   Output output_ = Output::kColumns;

@@ -31,17 +31,17 @@ List* real_clauses(List* clauses) {
   return real;
 }
 
-bool has_slots(Expr* qual) {
-  Slots slots(nullptr);
-  Compiler(slots, nullptr).compile(qual, nullptr);
-  return slots.any_unset();
+bool has_late_values(Expr* qual) {
+  LateValues late_values(nullptr);
+  Compiler(late_values, nullptr).compile(qual, nullptr);
+  return late_values.any_unset();
 }
 
 // The numbers of the clauses that run on the device, given all in the order in which PostgreSQL evaluates them.
 //
 // The device runs its clauses first. That cannot raise an error, since a row handed back meets all clauses in their
 // order. But a clause does not overtake one that is volatile, which would then be called less often; nor one of a lower
-// security level unless it is leakproof; nor any if it has a slot, which a row might then reach in vain.
+// security level unless it is leakproof; nor any if it has a late value, which a row might then reach in vain.
 List* choose_device_quals(List* clauses) {
   Candidate all{};
   List* numbers = NIL;
@@ -58,7 +58,7 @@ List* choose_device_quals(List* clauses) {
     RestrictInfo* clause = items<RestrictInfo>(clauses)[i];
     if (contain_volatile_functions(as<Node>(clause->clause))) break;
     const bool may_overtake =
-        !overtaken || ((clause->leakproof || clause->security_level <= *overtaken) && !has_slots(clause->clause));
+        !overtaken || ((clause->leakproof || clause->security_level <= *overtaken) && !has_late_values(clause->clause));
     chosen.quals = lappend(chosen.quals, clause->clause);
     if (may_overtake && compiles(chosen, NIL, false)) {
       numbers = lappend_int(numbers, i);
@@ -178,8 +178,8 @@ std::optional<Obstacle> table_obstacle(const PlannerInfo* root, const RelOptInfo
 
 void note_backend_quals(List* clauses) {
   for (RestrictInfo* clause : items<RestrictInfo>(inquiry == nullptr ? NIL : clauses)) {
-    Slots slots(nullptr);
-    Compiler compiler(slots, nullptr);
+    LateValues late_values(nullptr);
+    Compiler compiler(late_values, nullptr);
     compiler.compile(clause->clause, nullptr);
     note_backend_qual(compiler.culprit());
   }

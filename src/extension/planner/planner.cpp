@@ -138,8 +138,8 @@ Candidates& candidates_for(RelOptInfo* rel) {
 bool compiles(const Candidate& candidate, List* outputs, bool groups) {
   MemoryContext memory = AllocSetContextCreate(CurrentMemoryContext, "pg_millrace trial", ALLOCSET_DEFAULT_SIZES);
   const bool fits = within(memory, [&] {
-    Slots slots(nullptr);
-    Compiler compiler(slots, nullptr);
+    LateValues late_values(nullptr);
+    Compiler compiler(late_values, nullptr);
     compiler.filter(candidate.quals, nullptr);
     compile_joins(compiler, candidate.last_join);
     if (groups) {

@@ -16,9 +16,9 @@ class Pace {
   uint32_t window() const { return is_wary() ? 1 : window_; }
   uint32_t longest_chunk() const { return std::min(wary_blocks_, fitting_blocks_); }
 
-  // Each row that reaches an unset slot is handed back, so chunks start at one block while any is unset.
-  void on_slots_unset() { wary_blocks_ = 1; }
-  void on_slots_set() { wary_blocks_ = kUnlimited; }
+  // Each row that reaches an unset late value is handed back, so chunks start at one block while any is unset.
+  void on_late_values_unset() { wary_blocks_ = 1; }
+  void on_late_values_set() { wary_blocks_ = kUnlimited; }
 
   // The planner's estimates size the first chunks. Too many matches send rows back, so those get a wider margin.
   void expect(double bytes_per_block, double matches_per_block) {
@@ -36,7 +36,7 @@ class Pace {
     if (result.matches > match_budget_) blocks == 1 ? on_hopeless_block() : on_overflow(blocks);
     blocks_ += blocks;
     rows_ += rows;
-    if (result.reached_slots == 0) handed_back_ += result.marked;
+    if (result.reached_late_values == 0) handed_back_ += result.marked;
   }
 
   void on_overflow(uint32_t blocks) { fitting_blocks_ = std::min(fitting_blocks_, std::max(blocks / 8, 1U)); }
@@ -55,7 +55,7 @@ class Pace {
 
   bool is_wary() const { return wary_blocks_ < 64; }
 
-  // They should take half of a slot, and of the budget, at most.
+  // They should take half of a tray, and of the budget, at most.
   uint32_t blocks_that_fit(double bytes_per_block, double matches_per_block) const {
     const double share =
         std::max(bytes_per_block / kResultBytes, matches_per_block / static_cast<double>(match_budget_));

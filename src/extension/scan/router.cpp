@@ -24,7 +24,7 @@ using settings::pause_point;
 
 namespace {
 
-constexpr uint32_t kNoSlot = ~0U;
+constexpr uint32_t kNoTray = ~0U;
 
 // Runs `work`, and adds the time that it took to a counter.
 template <class Work>
@@ -84,7 +84,7 @@ void Router::open_bracket(Chunk& chunk) {
   ChunkRequest& request = request_of(chunk);
   cut(chunk, pace_.longest_chunk());
   chunk.counters = {};
-  chunk.stage = Stage::kAccepted;
+  chunk.state = State::kAccepted;
   request.lsn = InvalidXLogRecPtr;
   request.whole.clear(chunk.count);
   request.direct.clear(chunk.count);
@@ -142,10 +142,10 @@ bool Router::take_from_cache(Chunk& chunk) {
 // Step 6: the transport makes a private copy of the direct blocks. Step 8, the kernel's check of that copy, follows
 // at once, so that its verdicts come back with the news that the copy is complete.
 void Router::submit_read(Chunk& chunk) {
-  chunk.stage = Stage::kReading;
+  chunk.state = State::kReading;
   chunk.generation = generation_;
   ++reads_;
-  std::pair message(&link_, Request{Verb::kRead, chunk.slot, 0});
+  std::pair message(&link_, Request{Verb::kRead, chunk.tray, 0});
   const BlockNumber segment = chunk.first / RELSEG_SIZE;
   if (std::exchange(segment_sent_, segment) == segment) return link_.send(message.second);
   with_segment(
@@ -161,7 +161,7 @@ void Router::submit_read(Chunk& chunk) {
 void Router::close_bracket(Chunk& chunk) {
   pause_point(Pause::kRead, chunk.first, chunk.count);
   ChunkRequest& request = request_of(chunk);
-  const ChunkResult& result = link_.mailbox().slots[chunk.slot].result;
+  const ChunkResult& result = link_.mailbox().trays[chunk.tray].result;
   BlockSet still_visible;
   const XLogRecPtr lsn = sample_visibility_map(table_.relation, chunk.first, chunk.count, still_visible);
   const bool held = lsn == request.lsn || request_.test.omits(Omission::kLsnCheck);
@@ -186,7 +186,7 @@ void Router::close_bracket(Chunk& chunk) {
     read_pace_.on_failed(lsn);
     ++generation_;
   }
-  chunk.stage = Stage::kAccepted;
+  chunk.state = State::kAccepted;
   pause_point(Pause::kClosed, chunk.first, chunk.count);
 }
 
@@ -209,8 +209,8 @@ bool Router::submit_run(Chunk& chunk) {
   }
   request.wants_trial = trials_left_ > 0;
   trials_left_ -= request.wants_trial;
-  chunk.stage = Stage::kRunning;
-  link_.send({Verb::kRun, chunk.slot, 0});
+  chunk.state = State::kRunning;
+  link_.send({Verb::kRun, chunk.tray, 0});
   return true;
 }
 
@@ -219,8 +219,8 @@ bool Router::submit_run(Chunk& chunk) {
 void Router::on_answer(Chunk& chunk, Status status) {
   if (status == Status::kPaused) {
     pause_point(Pause::kMidPage, chunk.first, chunk.count);
-    link_.mailbox().slots[chunk.slot].resume = true;
-  } else if (chunk.stage == Stage::kReading) {
+    link_.mailbox().trays[chunk.tray].resume = true;
+  } else if (chunk.state == State::kReading) {
     --reads_;
     close_bracket(chunk);
   } else if (status == Status::kRevoked) {
@@ -230,11 +230,11 @@ void Router::on_answer(Chunk& chunk, Status status) {
   } else if (status == Status::kOverflow && chunk.count > 1) {
     pace_.on_overflow(chunk.count);
     open_bracket(chunk);
-  } else if (status == Status::kReachedSlots) {
-    chunk.stage = Stage::kWantsSlots;
+  } else if (status == Status::kReachedLateValues) {
+    chunk.state = State::kWantsLateValues;
   } else {
     if (status == Status::kOverflow) pace_.on_hopeless_block();
-    chunk.stage = status == Status::kOk || status == Status::kTooLarge ? Stage::kFinished : Stage::kUnserved;
+    chunk.state = status == Status::kOk || status == Status::kTooLarge ? State::kFinished : State::kUnserved;
     abandoned_ |= status == Status::kTooLarge || status == Status::kRefused;
   }
 }
@@ -269,23 +269,23 @@ BlockNumber Router::end_of_claim(BlockNumber first) const {
 void Router::cut(Chunk& chunk, uint32_t count) {
   if (count >= chunk.count) return;
   chunk.next = within(memory_, [&] {
-    return make<Chunk>(Chunk{chunk.first + count, chunk.count - count, chunk.next, Stage::kClaimed, kNoSlot});
+    return make<Chunk>(Chunk{chunk.first + count, chunk.count - count, chunk.next, State::kClaimed, kNoTray});
   });
   chunk.count = count;
 }
 
 Router::Chunk* Router::next_to_start() {
   Chunk** place = &head_;
-  while (*place != nullptr && (*place)->stage != Stage::kClaimed) place = &(*place)->next;
-  // The head always starts: those behind it keep their slots until it is consumed, and it inherits one of its own.
-  const bool has_room = static_cast<uint32_t>(std::popcount(busy_slots_)) < pace_.window() &&
+  while (*place != nullptr && (*place)->state != State::kClaimed) place = &(*place)->next;
+  // The head always starts: those behind it keep their trays until it is consumed, and it inherits one of its own.
+  const bool has_room = static_cast<uint32_t>(std::popcount(busy_trays_)) < pace_.window() &&
                         reads_ < read_pace_.window() && !wants_host_buffer_;
   if (!has_room && place != &head_) return nullptr;
   if (*place == nullptr && !abandoned_ && !pace_.engine_is_futile()) {
     const Claims::Span span = table_.claims->claim([&](BlockNumber first) { return end_of_claim(first); });
     if (span.count > 0)
       *place = within(memory_, [&] {
-        return make<Chunk>(Chunk{span.first, span.count, nullptr, Stage::kClaimed, kNoSlot});
+        return make<Chunk>(Chunk{span.first, span.count, nullptr, State::kClaimed, kNoTray});
       });
   }
   return *place;
@@ -295,40 +295,40 @@ Router::Chunk* Router::next_to_start() {
 bool Router::advance() {
   link_.poll();
   for (Chunk* chunk = head_; chunk != nullptr; chunk = chunk->next) {
-    if (const std::optional<Status> status = chunk->slot == kNoSlot ? std::nullopt : link_.take_answer(chunk->slot))
+    if (const std::optional<Status> status = chunk->tray == kNoTray ? std::nullopt : link_.take_answer(chunk->tray))
       on_answer(*chunk, *status);
   }
   wants_host_buffer_ = false;
   for (Chunk* chunk = head_; chunk != nullptr; chunk = chunk->next) {
-    if (chunk->stage == Stage::kAccepted) wants_host_buffer_ |= !submit_run(*chunk);
+    if (chunk->state == State::kAccepted) wants_host_buffer_ |= !submit_run(*chunk);
   }
   Chunk* chunk = next_to_start();
   if (chunk == nullptr) return false;
-  chunk->slot = std::countr_one(busy_slots_);
-  busy_slots_ |= uint64_t{1} << chunk->slot;
+  chunk->tray = std::countr_one(busy_trays_);
+  busy_trays_ |= uint64_t{1} << chunk->tray;
   open_bracket(*chunk);
   return true;
 }
 
 FinishedChunk Router::deliver(Chunk& chunk) {
   delivered_ = &chunk;
-  if (chunk.stage == Stage::kUnserved) return {chunk.first, chunk.count, nullptr, 0};
-  const Slot& slot = link_.mailbox().slots[chunk.slot];
-  if (chunk.stage == Stage::kWantsSlots) return {chunk.first, chunk.count, &slot, 0, true};
-  const uint64_t scanned = slot.result.scanned + chunk.host_rows;
-  chunk.counters.kernel_ns = slot.result.kernel_ns;
+  if (chunk.state == State::kUnserved) return {chunk.first, chunk.count, nullptr, 0};
+  const Tray& tray = link_.mailbox().trays[chunk.tray];
+  if (chunk.state == State::kWantsLateValues) return {chunk.first, chunk.count, &tray, 0, true};
+  const uint64_t scanned = tray.result.scanned + chunk.host_rows;
+  chunk.counters.kernel_ns = tray.result.kernel_ns;
   *table_.counters += chunk.counters;
   compat::count_returned_rows(table_.relation, scanned);
-  pace_.on_result(chunk.count, slot.result, scanned);
-  return {chunk.first, chunk.count, &slot, scanned};
+  pace_.on_result(chunk.count, tray.result, scanned);
+  return {chunk.first, chunk.count, &tray, scanned};
 }
 
 std::optional<FinishedChunk> Router::next() {
   if (delivered_ != nullptr) {
-    busy_slots_ &= ~(uint64_t{1} << delivered_->slot);
+    busy_trays_ &= ~(uint64_t{1} << delivered_->tray);
     Chunk* done = std::exchange(delivered_, nullptr);
-    if (done->stage == Stage::kWantsSlots) {
-      *done = {done->first, done->count, done->next, Stage::kClaimed, kNoSlot};
+    if (done->state == State::kWantsLateValues) {
+      *done = {done->first, done->count, done->next, State::kClaimed, kNoTray};
     } else {
       head_ = done->next;
       pfree(done);
@@ -339,7 +339,7 @@ std::optional<FinishedChunk> Router::next() {
       while (advance()) CHECK_FOR_INTERRUPTS();
     });
     if (head_ == nullptr) return std::nullopt;
-    if (head_->stage >= Stage::kFinished) return deliver(*head_);
+    if (head_->state >= State::kFinished) return deliver(*head_);
     timed(table_.counters->waiting_ns, [&] { link_.wait(wants_host_buffer_); });
   }
 }

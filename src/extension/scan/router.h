@@ -26,9 +26,9 @@ struct RoutedTable {
 struct FinishedChunk {
   BlockNumber first;
   uint32_t count;
-  const Slot* slot;  // null if the engine could not do the chunk, so that the caller must read its blocks
+  const Tray* tray;  // null if the engine could not do the chunk, so that the caller must read its blocks
   uint64_t scanned;
-  bool comes_again = false;  // it had no effect, and wants the slots set that its result names
+  bool comes_again = false;  // it had no effect, and wants the late values set that its result names
 };
 
 class Router {
@@ -43,19 +43,19 @@ class Router {
   void reload();
   // How many blocks the cache had when the scan began.
   uint32_t cached_blocks() const;
-  // The next so many runs begin with a trial, so that no row is handed back for reaching an unset slot.
+  // The next so many runs begin with a trial, so that no row is handed back for reaching an unset late value.
   void set_trials(uint32_t count) { trials_left_ = count; }
   Pace& pace() { return pace_; }
 
  private:
-  enum class Stage : uint8_t { kClaimed, kReading, kAccepted, kRunning, kFinished, kUnserved, kWantsSlots };
+  enum class State : uint8_t { kClaimed, kReading, kAccepted, kRunning, kFinished, kUnserved, kWantsLateValues };
 
   struct Chunk {
     BlockNumber first;
     uint32_t count;
     Chunk* next;
-    Stage stage;
-    uint32_t slot;
+    State state;
+    uint32_t tray;
     uint32_t revocations = 0;
     uint32_t generation = 0;  // of the read window
     uint64_t host_rows = 0;
@@ -67,7 +67,7 @@ class Router {
   std::span<const CachedRun> cached_runs(BlockNumber first, BlockNumber end) const;
   void cut(Chunk& chunk, uint32_t count);
   Chunk* next_to_start();
-  ChunkRequest& request_of(const Chunk& chunk) const { return link_.mailbox().slots[chunk.slot].request; }
+  ChunkRequest& request_of(const Chunk& chunk) const { return link_.mailbox().trays[chunk.tray].request; }
 
   bool take_from_cache(Chunk& chunk);
   void open_bracket(Chunk& chunk);
@@ -93,7 +93,7 @@ class Router {
 
   Chunk* head_ = nullptr;  // claimed and not yet consumed, in block order
   Chunk* delivered_ = nullptr;
-  uint64_t busy_slots_ = 0;
+  uint64_t busy_trays_ = 0;
   uint32_t reads_ = 0;
   uint32_t generation_ = 0;
   uint32_t trials_left_ = 0;

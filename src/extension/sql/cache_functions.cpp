@@ -59,9 +59,9 @@ int64 prewarm(Link& link, Relation relation) {
     Prewarming recipe({attributes.begin() + std::exchange(done, done + count), count});
     Claims claims{RelationGetNumberOfBlocks(relation), 0};
     Counters counters{};
-    Slots slots(nullptr);
+    LateValues late_values(nullptr);
     const auto begin = [&] {
-      return EngineScan::begin(link, {relation, GetActiveSnapshot(), &claims, &counters}, slots, recipe, request);
+      return EngineScan::begin(link, {relation, GetActiveSnapshot(), &claims, &counters}, late_values, recipe, request);
     };
     EngineScan* scan = begin();
     while (scan != nullptr && scan->next()) CHECK_FOR_INTERRUPTS();

@@ -20,9 +20,9 @@ PG_FUNCTION_INFO_V1(millrace_scans);
 
 namespace millrace {
 
-struct ProgressSlot {
+struct ProgressEntry {
   struct Scan {
-    int pid;  // 0 in a free slot
+    int pid;  // 0 in a free entry
     int leader;
     Oid database;
     Oid user;
@@ -46,31 +46,31 @@ struct ProgressSlot {
 
 namespace {
 
-using Scan = ProgressSlot::Scan;
+using Scan = ProgressEntry::Scan;
 
-// On average: a process with many open cursors takes slots that the others leave.
+// On average: a process with many open cursors takes entries that the others leave.
 constexpr size_t kScansPerProcess = 4;
 
-std::span<ProgressSlot> slots;
+std::span<ProgressEntry> entries;
 
-void release(ProgressSlot& slot) {
-  slot.with_scan([](Scan& scan) { scan.pid = scan.pid == MyProcPid ? 0 : scan.pid; });
+void release(ProgressEntry& entry) {
+  entry.with_scan([](Scan& scan) { scan.pid = scan.pid == MyProcPid ? 0 : scan.pid; });
 }
 
-ProgressSlot* take_slot(const Scan& wanted) {
+ProgressEntry* take_entry(const Scan& wanted) {
   // A parallel worker that fails exits without resetting its executor's memory.
   static bool releases_at_exit = false;
   if (!std::exchange(releases_at_exit, true))
-    on_shmem_exit([](int, Datum) { std::ranges::for_each(slots, release); }, 0);
+    on_shmem_exit([](int, Datum) { std::ranges::for_each(entries, release); }, 0);
 
-  for (size_t i = 0; i < slots.size(); ++i) {
-    ProgressSlot& slot = slots[(MyProcPid * kScansPerProcess + i) % slots.size()];
+  for (size_t i = 0; i < entries.size(); ++i) {
+    ProgressEntry& entry = entries[(MyProcPid * kScansPerProcess + i) % entries.size()];
     bool is_free = false;
-    slot.with_scan([&](Scan& scan) {
+    entry.with_scan([&](Scan& scan) {
       is_free = scan.pid == 0;
       if (is_free) scan = wanted;
     });
-    if (is_free) return &slot;
+    if (is_free) return &entry;
   }
   return nullptr;
 }
@@ -91,50 +91,50 @@ void add_row(const SetResult& result, const Scan& scan) {
 }
 
 void list_scans(const SetResult& result) {
-  for (ProgressSlot& slot : slots) {
+  for (ProgressEntry& entry : entries) {
     Scan copy{};
-    slot.with_scan([&](const Scan& scan) { copy = scan; });
+    entry.with_scan([&](const Scan& scan) { copy = scan; });
     if (copy.pid != 0) add_row(result, copy);
   }
 }
 
 }  // namespace
 
-void request_progress_slots() { RequestAddinShmemSpace(MaxBackends * kScansPerProcess * sizeof(ProgressSlot)); }
+void request_progress_entries() { RequestAddinShmemSpace(MaxBackends * kScansPerProcess * sizeof(ProgressEntry)); }
 
-void create_progress_slots() {
+void create_progress_entries() {
   const size_t count = MaxBackends * kScansPerProcess;
   bool found = false;
-  slots = {static_cast<ProgressSlot*>(ShmemInitStruct("pg_millrace scans", count * sizeof(ProgressSlot), &found)),
-           count};
-  for (ProgressSlot& slot : slots) {
-    SpinLockInit(&slot.mutex);
-    slot.scan = {};
+  entries = {static_cast<ProgressEntry*>(ShmemInitStruct("pg_millrace scans", count * sizeof(ProgressEntry), &found)),
+             count};
+  for (ProgressEntry& entry : entries) {
+    SpinLockInit(&entry.mutex);
+    entry.scan = {};
   }
 }
 
 Progress::Progress(Relation relation, BlockNumber block_count, const Counters& counters)
     : counters_(counters),
       before_(counters),
-      slot_(!pgstat_track_activities ? nullptr
-                                     : take_slot({MyProcPid, IsParallelWorker() ? MyProc->lockGroupLeader->pid : 0,
-                                                  MyDatabaseId, GetSessionUserId(), RelationGetRelid(relation),
-                                                  GetCurrentTimestamp(), block_count, 0, Counters{}})),
+      entry_(!pgstat_track_activities ? nullptr
+                                      : take_entry({MyProcPid, IsParallelWorker() ? MyProc->lockGroupLeader->pid : 0,
+                                                    MyDatabaseId, GetSessionUserId(), RelationGetRelid(relation),
+                                                    GetCurrentTimestamp(), block_count, 0, Counters{}})),
       on_reset_{[](void* self) { static_cast<Progress*>(self)->finish(); }, this, nullptr} {
   MemoryContextRegisterResetCallback(CurrentMemoryContext, &on_reset_);
 }
 
 void Progress::update(BlockNumber claimed) const {
-  if (slot_ == nullptr) return;
+  if (entry_ == nullptr) return;
   const Counters done = counters_.since(before_);
-  slot_->with_scan([&](Scan& scan) {
+  entry_->with_scan([&](Scan& scan) {
     scan.claimed = claimed;
     scan.counters = done;
   });
 }
 
 void Progress::finish() {
-  if (slot_ != nullptr) release(*std::exchange(slot_, nullptr));
+  if (entry_ != nullptr) release(*std::exchange(entry_, nullptr));
 }
 
 }  // namespace millrace

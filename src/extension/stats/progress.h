@@ -5,10 +5,10 @@
 
 namespace millrace {
 
-void request_progress_slots();
-void create_progress_slots();
+void request_progress_entries();
+void create_progress_entries();
 
-struct ProgressSlot;
+struct ProgressEntry;
 
 // Shows one process's part in a scan, until finish() or until the current memory context, which holds it, is reset.
 class Progress {
@@ -20,7 +20,7 @@ class Progress {
  private:
   const Counters& counters_;
   Counters before_;
-  ProgressSlot* slot_;  // null if the scan is not shown
+  ProgressEntry* entry_;  // null if the scan is not shown
   MemoryContextCallback on_reset_;
 };
 

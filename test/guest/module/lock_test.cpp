@@ -86,9 +86,9 @@ TEST_F(Lock, ThePageCacheCopyNeverTearsWhileAnUnlockedCopyDoes) {
     client_.Run(job);
     ASSERT_EQ(job.statuses, Statuses(kCopiesPerRound, MILLRACE_BLOCK_COPIED));
     for (size_t i = 0; i < kCopiesPerRound; ++i, ++copies) {
-      const Bytes slot = job.HostSlots().subspan(i * kBlock, kBlock);
-      module_tears += IsTorn(slot);
-      versions += std::exchange(last, slot[0]) != slot[0];
+      const Bytes frame = job.HostFrames().subspan(i * kBlock, kBlock);
+      module_tears += IsTorn(frame);
+      versions += std::exchange(last, frame[0]) != frame[0];
       std::memcpy(copy.data(), unlocked.bytes().data(), kBlock);
       control_tears += IsTorn(copy);
     }
@@ -120,7 +120,7 @@ TEST_F(Lock, ThreadsShareADescriptorWhileAWriterQueues) {
       for (Job& job : jobs) {
         ASSERT_EQ(client_.Wait(job), 0);
         EXPECT_EQ(job.statuses, Statuses(kBlocksPerJob, MILLRACE_BLOCK_DMA));
-        EXPECT_TRUE(SlotsMatch(job, region_, file.contents()));
+        EXPECT_TRUE(FramesMatch(job, region_, file.contents()));
       }
     }
   };
@@ -136,7 +136,7 @@ TEST_F(Lock, JobsOverlapAndOneOfTwoWaitersCollects) {
 
   ASSERT_GT(client_.Submit(slow), 0);
   client_.Run(fast);
-  EXPECT_TRUE(SlotsMatch(fast, region_, fast_file.contents()));
+  EXPECT_TRUE(FramesMatch(fast, region_, fast_file.contents()));
   EXPECT_EQ(client_.Wait(slow, 0), -ETIMEDOUT);
   EXPECT_EQ(client_.Wait(slow, 20), -ETIMEDOUT);
 
@@ -145,7 +145,7 @@ TEST_F(Lock, JobsOverlapAndOneOfTwoWaitersCollects) {
   const int theirs = rival.get();
   EXPECT_EQ(std::max(mine, theirs), 0);
   EXPECT_EQ(std::min(mine, theirs), -ENOENT);
-  EXPECT_TRUE(SlotsMatch(slow, region_, slow_file.contents()));
+  EXPECT_TRUE(FramesMatch(slow, region_, slow_file.contents()));
 }
 
 }  // namespace

@@ -55,7 +55,7 @@ TEST_P(Dma, SequentialBlocksShareCommands) {
   EXPECT_LT(commands, fewest + extents);
 }
 
-TEST_P(Dma, ScatteredAndRepeatedBlocksFillConsecutiveSlots) {
+TEST_P(Dma, ScatteredAndRepeatedBlocksFillConsecutiveFrames) {
   File file(GetParam().drive, 2 * kMB);
   Blocks blocks = Shuffled(Sequence(1, 80, 3));
   blocks.insert(blocks.end(), {7, 7, 8, 9, 255, 0});
@@ -113,7 +113,7 @@ TEST_F(Read, TheLongestListOverSeveralHoldsOfTheLock) {
   ExpectDma(file, large, Sequence(0, MILLRACE_MAX_BLOCKS));
 }
 
-TEST_F(Read, SlotsAcrossTheFourthGigabyteOfARegion) {
+TEST_F(Read, FramesAcrossTheFourthGigabyteOfARegion) {
   constexpr size_t k4GB = 4096 * kMB;
   File file(kMainDrive, 8 * kBlock);
   const Fd huge = ExportBar(Layout(k4GB + kMB));
@@ -218,7 +218,7 @@ TEST_F(Read, AReflinkedFileIsNotDelivered) {
   ExpectStatuses(file, {0, 1}, {kUnmapped, kUnmapped});
 }
 
-// The module cannot tell. Only a caller that knows what the slot held before can.
+// The module cannot tell. Only a caller that knows what the frame held before can.
 TEST_F(Read, ALostDmaReportsSuccessAndLeavesTheOldBytes) {
   File file(kMainDrive, 3 * kBlock);
   millrace_bar_export layout = Layout(kMB);

@@ -155,7 +155,7 @@ TEST_F(Request, BadSizesAndFlags) {
   EXPECT_EQ(Ioctl(client_.fd(), _IO(MILLRACE_IOC_TYPE, 0xFF), nullptr), -ENOTTY);
 }
 
-TEST_F(Request, SlotsOutsideTheRegion) {
+TEST_F(Request, FramesOutsideTheRegion) {
   for (const uint64_t offset : {kRegionSize - 2 * kBlock + MILLRACE_OFFSET_ALIGN, kRegionSize, size_t{1} << 32,
                                 -size_t{kBlock}, -size_t{2 * kBlock}}) {
     EXPECT_EQ(Submit([&](auto& request) { request.region_offset = offset; }), -ERANGE) << offset;

@@ -192,7 +192,7 @@ Job::Job(int fd, uint32_t region, Blocks list, JobOptions options)
   request.block_count = blocks.size();
   request.blocks = reinterpret_cast<uintptr_t>(blocks.data());
   request.region_offset = options.region_offset;
-  request.host_buffer = reinterpret_cast<uintptr_t>(HostSlots().data());
+  request.host_buffer = reinterpret_cast<uintptr_t>(HostFrames().data());
   request.flags = options.flags;
 }
 
@@ -242,15 +242,15 @@ Region::Region(const Client& client, millrace_bar_export layout)
 
 void Region::Clear() const { FillWithGuard(memory.bytes()); }
 
-Bytes Region::Slot(const Job& job, size_t index) const {
-  return Slots(job).subspan(index * job.request.block_size, job.request.block_size);
+Bytes Region::Frame(const Job& job, size_t index) const {
+  return Frames(job).subspan(index * job.request.block_size, job.request.block_size);
 }
 
-testing::AssertionResult SlotsMatch(const Job& job, const Region& region, Bytes contents) {
+testing::AssertionResult FramesMatch(const Job& job, const Region& region, Bytes contents) {
   const size_t size = job.request.block_size;
   for (size_t i = 0; i < job.blocks.size(); ++i) {
-    const Bytes device = region.Slot(job, i);
-    const Bytes host = job.HostSlots().subspan(i * size, size);
+    const Bytes device = region.Frame(job, i);
+    const Bytes host = job.HostFrames().subspan(i * size, size);
     const size_t position = job.blocks[i] * size;
     const Bytes expected = position + size <= contents.size() ? contents.subspan(position, size) : Bytes{};
 
@@ -264,7 +264,7 @@ testing::AssertionResult SlotsMatch(const Job& job, const Region& region, Bytes 
       case MILLRACE_BLOCK_REFUSED: right = IsGuard(device) && IsGuard(host); break;
     }
     if (!right) {
-      return testing::AssertionFailure() << "slot " << i << " (block " << job.blocks[i]
+      return testing::AssertionFailure() << "frame " << i << " (block " << job.blocks[i]
                                          << ") belies its status: " << millrace_block_status_text(job.statuses[i]);
     }
   }
@@ -272,13 +272,13 @@ testing::AssertionResult SlotsMatch(const Job& job, const Region& region, Bytes 
 }
 
 testing::AssertionResult ArrivedExactly(const Job& job, const Region& region, Bytes contents) {
-  if (!IsGuardAround(region.memory.bytes(), region.Slots(job))) {
-    return testing::AssertionFailure() << "the region was written outside the slots";
+  if (!IsGuardAround(region.memory.bytes(), region.Frames(job))) {
+    return testing::AssertionFailure() << "the region was written outside the frames";
   }
-  if (!IsGuardAround(job.host.bytes(), job.HostSlots())) {
-    return testing::AssertionFailure() << "the host buffer was written outside the slots";
+  if (!IsGuardAround(job.host.bytes(), job.HostFrames())) {
+    return testing::AssertionFailure() << "the host buffer was written outside the frames";
   }
-  return SlotsMatch(job, region, contents);
+  return FramesMatch(job, region, contents);
 }
 
 uint32_t ModuleTest::ExpectDma(File& file, const Region& into, Blocks blocks, JobOptions options) {
@@ -300,7 +300,7 @@ void ModuleTest::ExpectStatuses(File& file, Blocks blocks, const Statuses& expec
 
 size_t ModuleTest::ArrivedCount(const Job& job) const {
   size_t count = 0;
-  for (size_t i = 0; i < job.blocks.size(); ++i) count += !IsGuard(region_.Slot(job, i).last(sizeof(uint64_t)));
+  for (size_t i = 0; i < job.blocks.size(); ++i) count += !IsGuard(region_.Frame(job, i).last(sizeof(uint64_t)));
   return count;
 }
 

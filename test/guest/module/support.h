@@ -118,11 +118,11 @@ struct JobOptions {
 struct Job {
   Job(int fd, uint32_t region, Blocks list, JobOptions options = {});
   size_t size() const { return blocks.size() * request.block_size; }
-  Bytes HostSlots() const { return host.bytes().subspan(host_offset, size()); }
+  Bytes HostFrames() const { return host.bytes().subspan(host_offset, size()); }
 
   Blocks blocks;
   size_t host_offset;
-  Mapping host;  // has guard bytes on both sides of the slots
+  Mapping host;  // has guard bytes on both sides of the frames
   millrace_submit request{};
   int handle = 0;
   Statuses statuses;
@@ -149,8 +149,8 @@ class Client {
 struct Region {
   Region(const Client& client, millrace_bar_export layout);
   void Clear() const;
-  Bytes Slots(const Job& job) const { return memory.bytes().subspan(job.request.region_offset, job.size()); }
-  Bytes Slot(const Job& job, size_t index) const;
+  Bytes Frames(const Job& job) const { return memory.bytes().subspan(job.request.region_offset, job.size()); }
+  Bytes Frame(const Job& job, size_t index) const;
 
   Fd dmabuf;
   Mapping memory;
@@ -159,9 +159,9 @@ struct Region {
 
 millrace_bar_export Layout(size_t size, uint64_t flags = 0);
 
-// Is each block where its status says, and the rest of its two slots untouched?
-testing::AssertionResult SlotsMatch(const Job& job, const Region& region, Bytes contents);
-// As SlotsMatch, and is everything outside the slots untouched too?
+// Is each block where its status says, and the rest of its two frames untouched?
+testing::AssertionResult FramesMatch(const Job& job, const Region& region, Bytes contents);
+// As FramesMatch, and is everything outside the frames untouched too?
 testing::AssertionResult ArrivedExactly(const Job& job, const Region& region, Bytes contents);
 
 class ModuleTest : public testing::Test {
@@ -181,7 +181,7 @@ class ModuleTest : public testing::Test {
   // Blocks that take the slow drive a command each, and about a second and a half together.
   static Blocks SlowBlocks() { return Sequence(0, 75, 2); }
   static constexpr size_t kSlowFileSize = 150 * kBlock;
-  // Returns when some slots have been written, and most have not.
+  // Returns when some frames have been written, and most have not.
   void AwaitMidDma(const Job& job) const;
   size_t ArrivedCount(const Job& job) const;
 

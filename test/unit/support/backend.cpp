@@ -71,7 +71,7 @@ std::vector<CachedRun> Backend::begin(const Heap& heap, const Plan& plan) {
 }
 
 ChunkRequest& Backend::route(Route way, uint32_t first, uint32_t count, uint32_t index) {
-  ChunkRequest& wanted = slot(index).request = {};
+  ChunkRequest& wanted = tray(index).request = {};
   wanted.first = first;
   wanted.count = count;
   wanted.lsn = lsn;
@@ -99,8 +99,8 @@ void Backend::send_read(uint32_t index) const {
 }
 
 void Backend::accept(uint32_t index) {
-  ChunkRequest& wanted = slot(index).request;
-  slot(index).result.rejected.each(wanted.count, [&](uint32_t block) {
+  ChunkRequest& wanted = tray(index).request;
+  tray(index).result.rejected.each(wanted.count, [&](uint32_t block) {
     wanted.direct.remove(block);
     outcome.rejected_blocks.push_back(wanted.first + block);
   });
@@ -108,11 +108,11 @@ void Backend::accept(uint32_t index) {
 
 Reply Backend::run(uint32_t index) {
   const Reply reply = ask({Verb::kRun, index, 0});
-  if (reply.status == Status::kOk) collect(slot(index));
+  if (reply.status == Status::kOk) collect(tray(index));
   return reply;
 }
 
-void Backend::collect(const Slot& finished) {
+void Backend::collect(const Tray& finished) {
   const ChunkResult& result = finished.result;
   const uint32_t positions = positions_per_block(heap_->block_size);
   const uint64_t start = uint64_t{finished.request.first} * positions;
@@ -129,7 +129,7 @@ void Backend::collect(const Slot& finished) {
     outcome.rows.push_back(read_row(finished.rows, at + 1, shapes_));
   }
   outcome.scanned += result.scanned;
-  outcome.reached_slots |= result.reached_slots;
+  outcome.reached_late_values |= result.reached_late_values;
   if (result.drain) {
     ++outcome.flushes;
     drain();

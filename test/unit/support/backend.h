@@ -19,7 +19,7 @@ struct Outcome {
   Numbers handed_back;
   Numbers rejected_blocks;
   uint64_t scanned = 0;
-  uint64_t reached_slots = 0;
+  uint64_t reached_late_values = 0;
   uint32_t flushes = 0;
 };
 
@@ -56,7 +56,7 @@ class Backend : public Connection {
   Outcome outcome;
 
  private:
-  void collect(const Slot& finished);
+  void collect(const Tray& finished);
 
   const LocalEngine& engine_;
   const Heap* heap_ = nullptr;

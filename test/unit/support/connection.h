@@ -25,7 +25,7 @@ class Connection {
   int socket() const { return socket_.get(); }
   int mailbox_file() const { return mailbox_file_.get(); }
   Control& control() const { return mailbox_->control; }
-  Slot& slot(uint32_t index = 0) const { return mailbox_->slots[index]; }
+  Tray& tray(uint32_t index = 0) const { return mailbox_->trays[index]; }
   HostBuffers& host_buffers() const { return *host_buffers_; }
   uint32_t take_host_buffer() const;
 

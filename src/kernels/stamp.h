@@ -6,15 +6,15 @@
 
 namespace millrace::kernels {
 
-// Runs over the slots of pages before a DMA, and again after it.
-struct Poison {
+// Runs over the frames of pages before a DMA, and again after it.
+struct Stamp {
   enum class Step : uint8_t {
-    kLay,    // ends each piece of a slot with a stamp
+    kLay,    // ends each piece of a frame with a stamp
     kSpoil,  // makes each page in which a stamp survives fail CheckPages
   };
 
   // A page that really holds this merely bounces.
-  static constexpr uint64_t kStamp = 0xD1D0'70A7'7A1E'5EED;
+  static constexpr uint64_t kPattern = 0xD1D0'70A7'7A1E'5EED;
   static constexpr uint32_t kPieceBytes = 4096;
 
   uint32_t count;
@@ -29,8 +29,8 @@ struct Poison {
       for (uint32_t piece_end = piece; piece_end <= block_size; piece_end += piece) {
         uint64_t& last = reinterpret_cast<uint64_t*>(page + piece_end)[-1];
         if (step == Step::kLay) {
-          last = kStamp;
-        } else if (last == kStamp) {
+          last = kPattern;
+        } else if (last == kPattern) {
           reinterpret_cast<PageHeader*>(page)->size_and_version = 0;
         }
       }

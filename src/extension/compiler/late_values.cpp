@@ -1,4 +1,4 @@
-#include "extension/compiler/slots.h"
+#include "extension/compiler/late_values.h"
 
 extern "C" {
 #include "executor/executor.h"
@@ -44,7 +44,7 @@ bool is_row_independent(Expr* expression) {
          !expression_returns_set(as<Node>(expression));
 }
 
-bool Slots::is_harmless(const Expr* expression) const {
+bool LateValues::is_harmless(const Expr* expression) const {
   if (IsA(expression, RelabelType)) return is_harmless(as<const RelabelType>(expression)->arg);
   if (IsA(expression, FuncExpr)) return as<const FuncExpr>(expression)->funcid == F_NOW;
   if (!IsA(expression, Param)) return IsA(expression, SQLValueFunction);
@@ -61,37 +61,37 @@ bool Slots::is_harmless(const Expr* expression) const {
              ->ptype == parameter->paramtype;
 }
 
-std::optional<uint32_t> Slots::find(Expr* expression) {
+std::optional<uint32_t> LateValues::find(Expr* expression) {
   const auto index = static_cast<uint32_t>(
-      std::ranges::find_if(slots_, [&](const Slot& slot) { return equal(slot.expression, expression); }) -
-      slots_.begin());
-  if (index >= kMaxSlots) return std::nullopt;
-  if (index == slots_.size()) {
-    within(memory_, [&] { slots_.add({expression, std::nullopt}); });
+      std::ranges::find_if(entries_, [&](const Entry& entry) { return equal(entry.expression, expression); }) -
+      entries_.begin());
+  if (index >= kMaxLateValues) return std::nullopt;
+  if (index == entries_.size()) {
+    within(memory_, [&] { entries_.add({expression, std::nullopt}); });
     if (node_ != nullptr && is_harmless(expression)) fill(uint64_t{1} << index);
   }
   return index;
 }
 
-bool Slots::any_unset() const {
-  return std::ranges::any_of(slots_, [](const Slot& slot) { return !slot.value; });
+bool LateValues::any_unset() const {
+  return std::ranges::any_of(entries_, [](const Entry& entry) { return !entry.value; });
 }
 
-bool Slots::fill(uint64_t reached) {
+bool LateValues::fill(uint64_t reached) {
   bool filled = false;
-  for (uint32_t i = 0; i < slots_.size(); ++i) {
-    if ((reached >> i & 1) == 0 || slots_[i].value) continue;
+  for (uint32_t i = 0; i < entries_.size(); ++i) {
+    if ((reached >> i & 1) == 0 || entries_[i].value) continue;
     filled = true;
     within(memory_, [&] {
       NullableDatum value{};
       // With no parent the expression is not compiled by the JIT, which one evaluation would not repay.
-      ExprState* state = ExecInitExprWithParams(slots_[i].expression, node_->state->es_param_list_info);
+      ExprState* state = ExecInitExprWithParams(entries_[i].expression, node_->state->es_param_list_info);
       value.value = ExecEvalExpr(state, node_->ps_ExprContext, &value.isnull);
       int16 length = 0;
       bool by_value = false;
-      get_typlenbyval(exprType(as<Node>(slots_[i].expression)), &length, &by_value);
+      get_typlenbyval(exprType(as<Node>(entries_[i].expression)), &length, &by_value);
       if (!value.isnull) value.value = datumCopy(value.value, by_value, length);
-      slots_[i].value = value;
+      entries_[i].value = value;
     });
   }
   return filled;
