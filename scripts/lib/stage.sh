@@ -91,13 +91,22 @@ relocate_conda() {
     }ge' "$stage"/bin/*
 }
 
-# Each architecture costs minutes to compile for, and tests run on one: that of the first GPU, or else the oldest.
-compile_for_one_gpu() {
+# Prints the compute capability of the first GPU, as in 90, or fails.
+gpu_capability() {
+  local capability
+  capability=$(nvidia-smi --id=0 --query-gpu=compute_cap --format=csv,noheader 2>/dev/null) &&
+    [[ $capability =~ ^[0-9]+\.[0-9]$ ]] && echo "${capability/./}"
+}
+
+# Each architecture costs a minute to compile for, and a throw-away server runs on this machine's GPU or on none.
+compile_for_this_machine() {
   local capability
   [[ ${MILLRACE_CMAKE_ARGS:-} != *CUDA* ]] || return 0
-  capability=$(nvidia-smi --id=0 --query-gpu=compute_cap --format=csv,noheader 2>/dev/null) || capability=0
-  capability=${capability//[^0-9]/}
-  MILLRACE_CMAKE_ARGS+=" -DCMAKE_CUDA_ARCHITECTURES=$((capability > 75 ? capability : 75))-real"
+  if capability=$(gpu_capability); then
+    MILLRACE_CMAKE_ARGS+=" -DCMAKE_CUDA_ARCHITECTURES=$((capability > 75 ? capability : 75))-real"
+  else
+    MILLRACE_CMAKE_ARGS+=" -DMILLRACE_CUDA=OFF"
+  fi
 }
 
 # Exports MILLRACE_STAGE, a stage of the given flavour (or of MILLRACE_PACK) that lasts as long as the script.
@@ -109,7 +118,7 @@ provide_stage() {
     MILLRACE_PACK=$(realpath "$MILLRACE_PACK")
     cp -a --reflink=auto "$MILLRACE_PACK/stage" "$MILLRACE_STAGE"
   else
-    [[ ${MILLRACE_FLAVOUR:-$1} != testing ]] || compile_for_one_gpu
+    compile_for_this_machine
     build_stage "$1" "$MILLRACE_STAGE"
   fi
   [[ ! -e $MILLRACE_STAGE/conda-prefix ]] || relocate_conda "$MILLRACE_STAGE"

@@ -5,6 +5,8 @@ millrace_part(engine protocol kernels engine)
 target_include_directories(engine PRIVATE ${PROJECT_SOURCE_DIR}/kmod)
 target_link_libraries(engine PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(device/cpu.cpp PROPERTIES COMPILE_OPTIONS -O3)
+target_precompile_headers(engine PRIVATE <algorithm> <chrono> <condition_variable> <deque> <filesystem> <fstream>
+                          <functional> <list> <map> <thread> device/device.h)
 
 if(MILLRACE_TESTING)
   target_sources(engine PRIVATE device/bar.cpp)

@@ -4,6 +4,7 @@ millrace_part(pg_millrace protocol extension)
 set_target_properties(pg_millrace PROPERTIES PREFIX "")
 target_include_directories(pg_millrace SYSTEM PRIVATE ${PG_includedir-server} ${PG_includedir})
 target_compile_options(pg_millrace PRIVATE -fno-exceptions -fno-rtti -fwrapv -fno-semantic-interposition)
+target_precompile_headers(pg_millrace PRIVATE pg/compat.h)
 target_link_options(pg_millrace PRIVATE -Wl,-Bsymbolic)
 
 # conda-forge's PostgreSQL 18 was configured with an <xlocale.h>, which glibc has since merged into <locale.h>.
