@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.24)
-project(pg_millrace VERSION 0.1.0 LANGUAGES CXX)
+project(pg_millrace VERSION 0.2.0 LANGUAGES CXX)
 
 set(PG_CONFIG pg_config CACHE STRING "The pg_config of the server to build for")
 set(MILLRACE_SANITIZE "" CACHE STRING "Sanitizers for the engine and its tests, as for -fsanitize")

@@ -15,7 +15,8 @@ def main() -> None:
     with cluster_for(options) as cluster:
         server = Server(cluster, options)
         print(f"PostgreSQL {server.version}, {options.cores} cores, device {server.device} ({server.device_name})")
-        server.load()
+        if options.scenarios != ["never-slower"]:
+            server.load()
         undo_writes(server)
         report = Report(
             options,
@@ -33,6 +34,8 @@ def main() -> None:
             SCENARIOS[name](scenarios)
     if report.wrong:
         raise RuntimeError(f"results differ in {', '.join(report.wrong)}")
+    if report.slower:
+        raise RuntimeError(f"slower than the bound allows: {', '.join(report.slower)}")
 
 
 try:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
 
-from driver.queries import Query, tpch, workload
+from driver.queries import Query, slower, tpch, workload
 from harness.cluster import parse_setting
 
 
@@ -30,7 +30,7 @@ class Options:
     cores: int = len(os.sched_getaffinity(0))
 
     def choose(self, queries: list[Query]) -> list[Query]:
-        """Those that --queries matches. Patterns that all belong to the other set leave this one whole."""
+        """Those that --queries matches. Patterns that all belong to other sets leave this one whole."""
         return [query for query in queries if any(fnmatch(query.name, pattern) for pattern in self.queries)] or queries
 
 
@@ -68,7 +68,7 @@ def parse(scenarios: Collection[str]) -> Options:
     if options.scenarios == ["all"]:
         options.scenarios = list(scenarios)
     unknown = [name for name in options.scenarios if name not in scenarios]
-    names = [query.name for query in workload() + tpch()]
+    names = [query.name for query in workload() + tpch() + [each for suite in slower() for each in suite.queries]]
     unknown += [pattern for pattern in options.queries if not any(fnmatch(name, pattern) for name in names)]
     if unknown:
         parser.error(f"no such scenario or query: {', '.join(unknown)}")

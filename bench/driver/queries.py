@@ -1,4 +1,4 @@
-"""The two sets of queries."""
+"""The sets of queries."""
 
 import re
 from dataclasses import dataclass
@@ -24,3 +24,24 @@ def workload() -> list[Query]:
 def tpch() -> list[Query]:
     pieces = re.split(r"^-- (q\d\d)\n", (BENCH / "tpch/queries.sql").read_text(), flags=re.MULTILINE)
     return [Query(name, sql) for name, sql in zip(pieces[1::2], pieces[2::2], strict=True)]
+
+
+@dataclass
+class Suite:
+    """Queries with tables of their own."""
+
+    name: str
+    setup: str
+    # Fills the column cache, as some report would have.
+    warm: str
+    queries: list[Query]
+
+
+def slower() -> list[Suite]:
+    suites = []
+    for path in sorted((BENCH / "slower").glob("*.sql")):
+        head, *pieces = re.split(r"^-- query (\w+)\n", path.read_text(), flags=re.MULTILINE)
+        setup, _, warm = head.partition("-- warm\n")
+        queries = [Query(name, sql) for name, sql in zip(pieces[::2], pieces[1::2], strict=True)]
+        suites.append(Suite(path.stem, setup, warm, queries))
+    return suites

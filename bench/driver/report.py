@@ -1,12 +1,13 @@
 """Results, printed as they come and kept as JSON."""
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field
 from statistics import geometric_mean
 from typing import Any
 
 from driver.options import Options
+from driver.slower import Verdict
 from driver.timing import Timing
 from harness.plan import Plan
 
@@ -45,11 +46,17 @@ class Report:
         self._options = options
         self._facts = facts
         self._sections: list[Section] = []
+        self._verdicts: list[Verdict] = []
         self._columns: list[tuple[str, int, Callable[[dict[str, Any]], str]]] = []
 
     @property
     def wrong(self) -> list[str]:
-        return [f"{s.name}/{row['query']}" for s in self._sections for row in s.rows if row["result"] == "DIFFERENT"]
+        rows = [f"{s.name}/{row['query']}" for s in self._sections for row in s.rows if row["result"] == "DIFFERENT"]
+        return rows + [each.query for each in self._verdicts if not each.same]
+
+    @property
+    def slower(self) -> list[str]:
+        return [f"{each.query} ({each.cache})" for each in self._verdicts if not each.within_bound]
 
     def begin(self, section: Section) -> None:
         self._sections.append(section)
@@ -116,6 +123,17 @@ class Report:
         self._facts[name] = figures
         print(f"\n{name}", *(f"{key:24} {value:12.3f}" for key, value in figures.items()), sep="\n")
         self._save()
+
+    def add_verdicts(self, name: str, verdicts: Iterable[Verdict]) -> None:
+        print(f"\n{name}: with PostgreSQL's default settings, the best time of each side")
+        print(f"{'query':32}{'cache':>6}{'off ms':>10}{'on ms':>10}{'ratio':>7}{'engine':>7}  verdict")
+        for each in verdicts:
+            self._verdicts.append(each)
+            word = "DIFFERENT" if not each.same else "ok" if each.within_bound else "SLOWER"
+            times = f"{each.off_ms:10.1f}{each.on_ms:10.1f}{each.on_ms / each.off_ms:7.2f}"
+            print(f"{each.query:32}{each.cache:>6}{times}{'yes' if each.in_engine else 'no':>7}  {word}")
+            self._facts[name] = [asdict(verdict) for verdict in self._verdicts]
+            self._save()
 
     def _print(self, row: dict[str, Any]) -> None:
         print(" ".join([f"{row['query']:14}", *(show(row).rjust(width) for _, width, show in self._columns)]).rstrip())

@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 
+from driver.fairness import measure_fairness
 from driver.overhead import measure_overhead
 from driver.queries import Query, tpch, workload
 from driver.report import Report, Section
 from driver.server import MEGABYTE, Server
+from driver.slower import judge_all
 from driver.timing import Timing, in_turns, measure, measure_within
 from driver.writers import writing
 from harness.cluster import Settings
@@ -126,6 +128,15 @@ class Scenarios:
     def overhead(self) -> None:
         self._report.add_figures("overhead", measure_overhead(self._server))
 
+    def never_slower(self) -> None:
+        self._report.add_verdicts("never-slower", judge_all(self._server))
+
+    def fairness(self) -> None:
+        queries = {query.name: query for query in workload()}
+        self._server.fill_page_cache(["lineorder"])
+        self._restart_with_room(["lineorder"])
+        self._report.add_figures("fairness", measure_fairness(self._server, queries["ssb_21"], queries["scan_count"]))
+
     def _to_page_cache(self) -> list[Timing | None]:
         """Leaves the fact tables in the page cache alone, and gives PostgreSQL's times from there."""
         server = self._server
@@ -133,10 +144,13 @@ class Scenarios:
         server.fill_page_cache(self._facts)
         # These leave their workers' rings of blocks in shared_buffers, so the restart comes after them.
         baselines = [self._baseline("page-cache", query) for query in self._queries]
-        # The CPU device's cache defaults to the size of shared_buffers, which is kept small here.
-        fits = {"millrace.cache_size": f"{server.size(self._facts) // MEGABYTE + 64}MB"}
-        server.restart(fits if server.device == "cpu" else None)
+        self._restart_with_room(self._facts)
         return baselines
+
+    def _restart_with_room(self, tables: list[str]) -> None:
+        # The CPU device's cache defaults to the size of shared_buffers, which is kept small here.
+        fits = {"millrace.cache_size": f"{self._server.size(tables) // MEGABYTE + 64}MB"}
+        self._server.restart(fits if self._server.device == "cpu" else None)
 
     def _from_disk(self, place: str | None) -> None:
         drop = partial(self._server.drop_page_cache, self._facts)
@@ -208,4 +222,6 @@ SCENARIOS: dict[str, Callable[[Scenarios], None]] = {
     "cold-updates": Scenarios.cold_updates,
     "tpch": Scenarios.tpch,
     "overhead": Scenarios.overhead,
+    "never-slower": Scenarios.never_slower,
+    "fairness": Scenarios.fairness,
 }

@@ -29,7 +29,14 @@ void allow_all_descriptors() {
   Engine engine(board, choose_device(board));
   Server server(engine, kSocketPath);
   board.ready = true;
-  for (;;) server.poll();
+  try {
+    for (;;) server.poll();
+  } catch (const std::exception& error) {
+    // Unwinding would wait for threads that are at work.
+    board.ready = false;
+    std::fprintf(stderr, "millrace-engine: %s\n", error.what());
+    std::_Exit(EXIT_FAILURE);
+  }
 }
 
 }  // namespace

@@ -2,9 +2,12 @@
 
 #include "extension/client/board.h"
 #include "extension/client/supervisor.h"
+#include "extension/executor/demand.h"
+#include "extension/executor/nodes.h"
 #include "extension/pg/settings.h"
-#include "extension/planner/planner.h"
+#include "extension/planner/hooks.h"
 #include "extension/stats/counters.h"
+#include "extension/stats/history.h"
 #include "extension/stats/progress.h"
 #include "extension/stats/totals.h"
 
@@ -27,6 +30,7 @@ void request_shared_memory() {
   request_worker_counters();
   request_progress_entries();
   request_totals();
+  request_history();
 }
 
 void create_shared_memory() {
@@ -35,6 +39,7 @@ void create_shared_memory() {
   create_worker_counters();
   create_progress_entries();
   create_totals();
+  create_history();
 }
 
 void initialize() {
@@ -51,6 +56,7 @@ void initialize() {
   for (const CustomScanMethods* plan : {&kScanPlan, &kSourcePlan, &kJoinPlan, &kAggregatePlan})
     RegisterCustomScanMethods(plan);
   install_planner_hooks();
+  install_executor_hook();
   if (!IsBinaryUpgrade) register_supervisor();
 }
 

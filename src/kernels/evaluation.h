@@ -4,6 +4,7 @@
 #include "kernels/cached_column.h"
 #include "kernels/group_table.h"
 #include "kernels/join_table.h"
+#include "kernels/lookout.h"
 
 namespace millrace::kernels {
 
@@ -28,6 +29,7 @@ struct EvaluationCounters {
   uint64_t matches;  // the duplicates that rows went through, roughly
   uint32_t marked;
   uint32_t deferred;
+  uint32_t heard;  // the strongest Signal that any batch has seen
 };
 
 struct Evaluation {
@@ -59,7 +61,7 @@ struct Evaluation {
   const uint32_t* only;  // if not null, the rows to evaluate
 
   EvaluationCounters* counters;
-  uint32_t* abandoned;  // set from outside when nobody wants the result
+  Signal* signal;
 };
 
 // After a program's registers and cells come one for the rehearsal's verdict and two for the heap loader.

@@ -1,6 +1,7 @@
 // Runs a program over one batch of rows, an instruction at a time.
 #pragma once
 
+#include "kernels/step_fork.h"
 #include "kernels/step_join.h"
 #include "kernels/step_scalar.h"
 #include "kernels/step_sink.h"
@@ -10,14 +11,6 @@ namespace millrace::kernels {
 // Levels 0 to kMaxJoins - 1 of Rows::save belong to the joins.
 inline constexpr uint32_t kRehearsalLevel = kMaxJoins;
 inline constexpr uint32_t kSaveLevels = kMaxJoins + 1;
-
-MILLRACE_SHARED bool is_abandoned(const Evaluation& work) {
-#ifdef __CUDA_ARCH__
-  return *static_cast<volatile uint32_t*>(work.abandoned) != 0;
-#else
-  return load_relaxed(*work.abandoned) != 0;
-#endif
-}
 
 // True if the instruction opened a loop over duplicates.
 template <class Batch>
@@ -37,6 +30,9 @@ MILLRACE_SHARED bool execute(const Batch& batch, Instruction instruction) {
     case Op::emit: emit(batch, instruction); break;
     case Op::store: store(batch, instruction); break;
     case Op::aggregate: aggregate(batch, instruction); break;
+    case Op::fork: batch.rows.push(); break;
+    case Op::settle: settle(batch, instruction); break;
+    case Op::rejoin: rejoin(batch, instruction); break;
     default:
       compute(batch.rows.view(), instruction.op, instruction.immediate, batch.in(operands[0]), batch.in(operands[1]),
               batch.in(operands[2]), batch.out(instruction.result), batch.cells(instruction.cell));
@@ -44,7 +40,7 @@ MILLRACE_SHARED bool execute(const Batch& batch, Instruction instruction) {
   return false;
 }
 
-// Nothing interrupts a run, and others wait for its lane, so the time that it spends on duplicates has a bound.
+// Others wait for a run's lane, so the time that it spends on duplicates has a bound.
 class MatchMeter {
  public:
   // Counts a turn of a loop, and says whether the run has had enough.
@@ -65,22 +61,35 @@ class MatchMeter {
 };
 
 template <class Batch>
-MILLRACE_SHARED void run_pass(const Batch& batch) {
+MILLRACE_SHARED void run_pass(const Batch& batch, Lookout& lookout) {
   const LoadedProgram& program = batch.program;
   uint16_t loop_starts[kMaxJoins];
   uint32_t depth = 0;
-  uint32_t turns = 0;
+  uint32_t forks = 0;
   MatchMeter meter;
   // Nothing of a row has been put out while it has matches left, except in the pass that follows a rehearsal.
   const bool may_give_up = batch.rehearsing || !batch.work.rehearse;
   for (uint32_t next = 0;;) {
-    while (next < program.instruction_count && !batch.rows.empty()) {
-      if (!execute(batch, program.instructions[next++])) continue;
-      batch.rows.save(depth);
-      loop_starts[depth++] = next;
+    while (next < program.instruction_count && (forks > 0 || !batch.rows.empty())) {
+      const Instruction instruction = program.instructions[next++];
+      if (const Signal signal = lookout.look(batch.work.signal, batch.work.counters->heard); signal != Signal::kNone)
+          [[unlikely]] {
+        if (signal == Signal::kAbandon) return;
+        if (may_give_up && is_scalar(instruction.op)) {
+          batch.rows.assign(batch.out(instruction.result), [](uint32_t) { return kUnfit; });
+          continue;
+        }
+      }
+      if (execute(batch, instruction)) {
+        batch.rows.save(depth);
+        loop_starts[depth++] = next;
+      } else if (instruction.op >= Op::fork) {
+        forks += (instruction.op == Op::fork) - (instruction.op == Op::rejoin);
+        if (instruction.op == Op::settle && batch.rows.may_skip()) next = instruction.index;
+      }
     }
     for (;; --depth) {
-      if (depth == 0 || (++turns % 256 == 0 && is_abandoned(batch.work))) return;
+      if (depth == 0) return;
       next = loop_starts[depth - 1];
       batch.rows.restore(depth - 1);
       advance(batch, program.instructions[next - 1].immediate);
@@ -102,13 +111,20 @@ MILLRACE_SHARED void evaluate(const Evaluation& work, Word* registers, Loader lo
     });
   }
   Batch<Rows, Loader> batch{work, *work.program, registers, loader, rows, work.rehearse};
+  Lookout lookout(work.counters->heard);
+  if (const Signal signal = lookout.look(work.signal, work.counters->heard); signal != Signal::kNone) [[unlikely]] {
+    if (signal == Signal::kHurry) rows.keep_in_turn([&](uint32_t row) { return batch.hand_back(row, kUnfit); });
+    return;
+  }
   if (work.rehearse) {
     rows.assign(batch.failed_rehearsal(), [](uint32_t) { return Word{0}; });
     rows.save(kRehearsalLevel);
   }
   for (;; batch.rehearsing = false) {
-    run_pass(batch);
-    if (!batch.rehearsing || work.is_trial) return;
+    run_pass(batch, lookout);
+    // A batch whose time all went to its last instruction must still tell the others.
+    if (lookout.look(work.signal, work.counters->heard) == Signal::kAbandon || !batch.rehearsing || work.is_trial)
+      return;
     rows.restore(kRehearsalLevel);
     rows.keep([&](uint32_t row) { return batch.failed_rehearsal()[row] == 0; });
   }

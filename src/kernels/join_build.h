@@ -5,6 +5,7 @@
 #include "kernels/atomics.h"
 #include "kernels/extremes.h"
 #include "kernels/join_table.h"
+#include "kernels/lookout.h"
 
 namespace millrace::kernels {
 
@@ -67,16 +68,22 @@ struct IndexRows {
   uint32_t* buckets;
   uint32_t* duplicates;
   uint32_t* has_duplicates;
+  Signal* signal;  // an abandoned table is left incomplete
 
   MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
     const bool alone = end - begin == count;
     uint32_t chained = 0;
     // Backwards, so that a lone thread chains duplicates in the order in which they came.
-    for (uint32_t row = end; row > begin; --row) chained |= duplicates[row - 1] = enter(row, alone);
+    for (uint32_t row = end; row > begin; --row) {
+      if ((end - row) % kRowsBetweenLooks == kRowsBetweenLooks - 1 && read_signal(signal) == Signal::kAbandon) return;
+      chained |= duplicates[row - 1] = enter(row, alone);
+    }
     if (chained != 0 && load_relaxed(*has_duplicates) == 0) atomic_or(*has_duplicates, 1U);
   }
 
  private:
+  static constexpr uint32_t kRowsBetweenLooks = 64;
+
   // Puts the row in the bucket of its key, and returns the one that was there.
   MILLRACE_SHARED uint32_t enter(uint32_t row, bool alone) const {
     const auto key = [keys = table.row(row)](uint32_t i) { return keys[i]; };

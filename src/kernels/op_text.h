@@ -164,6 +164,9 @@ MILLRACE_SHARED_CALL Word like(Word a, Word b, Extra utf8) {
   uint32_t p = 0;
   uint32_t retry_t = 0;
   uint32_t retry_p = 0;
+  // Text and pattern can be made to take the product of their lengths, and nothing interrupts an operator.
+  constexpr uint32_t kMostRetriedBytes = 1 << 16;
+  uint32_t retried = 0;
   while (t < text.size) {
     if (p < pattern.size) {
       const uint8_t wanted = pattern.data[p];
@@ -186,6 +189,7 @@ MILLRACE_SHARED_CALL Word like(Word a, Word b, Extra utf8) {
       }
     }
     if (retry_p == 0) return 0;
+    if ((retried += t - retry_t) > kMostRetriedBytes) return kUnfit;
     p = retry_p;
     t = next_character(text, retry_t, utf8.immediate);
     // A character's first byte never continues another, so a search for it stops only between characters.

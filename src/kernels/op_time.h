@@ -47,19 +47,25 @@ MILLRACE_SHARED Word timestamp_at(Word days, Word time) {
   return is_ordinary(timestamp) ? timestamp : kUnfit;
 }
 
-// The offset from UTC at an instant, or kUnfit outside the zone's table.
-MILLRACE_SHARED_CALL Word zone_offset(Word instant, Word zone) {
+// The zone's pair that is in force at an instant, or null outside its table. Another pair always follows it.
+MILLRACE_SHARED_CALL const Word* zone_period(Word instant, Word zone) {
   const Word* pairs = table_of(zone) + 1;
   Word last = pairs[-1] / 2 - 1;
-  if (last < 0) return 0;
-  if (instant < pairs[0] || instant >= pairs[2 * last]) return kUnfit;
+  if (last < 1 || instant < pairs[0] || instant >= pairs[2 * last]) return nullptr;
   Word first = 0;
   while (last - first > 1) {
     const Word middle = (first + last) / 2;
     (instant < pairs[2 * middle] ? last : first) = middle;
   }
-  return within_bits(pairs[2 * first + 1], 40);
+  return pairs + 2 * first;
 }
+
+MILLRACE_SHARED bool is_zoneless(Word zone) { return table_of(zone)[0] == 0; }
+
+// POSIX zones may be a week from UTC.
+inline constexpr Word kGreatestOffset = 8 * kMicrosPerDay;
+
+MILLRACE_SHARED bool is_offset(Word offset) { return offset > -kGreatestOffset && offset < kGreatestOffset; }
 
 namespace op {
 
@@ -89,21 +95,26 @@ MILLRACE_SHARED_CALL Word timestamp_to_time(Word timestamp, Extra) {
 
 MILLRACE_SHARED_CALL Word timestamp_to_local(Word timestamp, Word zone, Extra) {
   if (is_infinite_timestamp(timestamp)) return timestamp;
-  const Word offset = is_ordinary(timestamp) ? zone_offset(timestamp, zone) : kUnfit;
-  return offset == kUnfit ? kUnfit : timestamp + offset;
+  if (!is_ordinary(timestamp)) return kUnfit;
+  if (is_zoneless(zone)) return timestamp;
+  const Word* period = zone_period(timestamp, zone);
+  return period != nullptr && is_offset(period[1]) ? timestamp + period[1] : kUnfit;
 }
 
-// A local time that a change of offset skips or repeats is handed back.
+// As in PostgreSQL, only the first change of offset from a day before counts, even if another follows within hours.
+// A local time that this change skips or repeats is handed back.
 MILLRACE_SHARED_CALL Word timestamp_to_utc(Word local, Word zone, Extra) {
   if (is_infinite_timestamp(local)) return local;
   if (!is_ordinary(local)) return kUnfit;
-  const Word before = zone_offset(local - kMicrosPerDay, zone);
-  const Word after = zone_offset(local + kMicrosPerDay, zone);
-  if (before == kUnfit || after == kUnfit) return kUnfit;
-  const bool earlier = zone_offset(local - before, zone) == before;
-  const bool later = zone_offset(local - after, zone) == after;
-  if (before == after ? !earlier : earlier == later) return kUnfit;
-  return local - (earlier ? before : after);
+  if (is_zoneless(zone)) return local;
+  const Word* period = zone_period(local - kMicrosPerDay, zone);
+  if (period == nullptr || zone_period(local + kGreatestOffset, zone) == nullptr) return kUnfit;
+  if (!is_offset(period[1]) || !is_offset(period[3])) return kUnfit;
+  const Word change = period[2];
+  const Word before = local - period[1];
+  const Word after = local - period[3];
+  if (before < change && after < change) return before;
+  return before >= change && after >= change ? after : kUnfit;
 }
 
 // Months and then days move the local date; the time part moves the instant.

@@ -16,6 +16,7 @@ inline constexpr int kBoardDescriptor = 3;
 struct CacheHint {
   std::atomic<uint64_t> key;
   std::atomic<uint32_t> blocks;
+  std::atomic<uint32_t> unfit_blocks;  // those of them in ranges that have a value which the device cannot hold
 };
 
 inline constexpr uint32_t kCacheHints = 4096;
@@ -51,6 +52,7 @@ struct Board {
   char device_name[128];
   char remark[240];  // why this is not a GPU, or why the engine could not start
   uint32_t threads;
+  uint32_t cores;  // that the server may use
   uint32_t chunk_blocks;
   uint32_t cached_chunk_blocks;
   uint32_t window;        // how many chunks in flight keep the device busy
@@ -61,6 +63,7 @@ struct Board {
 
   std::atomic<uint64_t> cache_used;
   std::atomic<uint64_t> job_memory_used;
+  std::atomic<uint64_t> mailbox_bytes;
   std::atomic<uint32_t> connections;
   CacheHint hints[kCacheHints];
 

@@ -1,5 +1,5 @@
 // The memory that one backend shares with the engine for one plan node. Its pages exist only once touched, and
-// nobody else waits for them, so results may lie here for as long as a client stalls.
+// count among the memory of queries. Nobody waits for them, so results may lie here for as long as a client stalls.
 #pragma once
 
 #include <atomic>
@@ -109,7 +109,8 @@ struct ChunkRequest {
 
 struct ChunkResult {
   TransportKind transport;
-  bool drain;  // partial groups wait for kDrain
+  bool drain;    // partial groups wait for kDrain
+  bool hurried;  // the run took too long while others waited, and gave up on some rows
   uint32_t rows;
   uint32_t fed;  // rows that went into a join table instead
   uint32_t bytes;

@@ -17,7 +17,7 @@ inline constexpr int kTransportKinds = 5;
 inline constexpr const char* kTransportNames[kTransportKinds] = {"auto", "p2p", "cufile", "direct", "buffered"};
 
 enum class Verb : uint8_t {
-  // One at a time, each answered before the backend goes on.
+  // One at a time, each answered before the backend goes on. Those that begin a job or a scan may be refused.
   kHello,             // with the mailbox; `value` is the board's token; answered with the host buffers
   kOpenJob,           // Control::job; answered with the job's number
   kAttach,            // `value` is a job's number

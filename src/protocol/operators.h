@@ -119,7 +119,16 @@ enum class Op : uint8_t {
   emit,       // starts an output row
   store,      // writes first as column `index` of the output row in second
   aggregate,  // finds each row's group and updates its accumulators
+  // A *fork* is the stretch from `fork` to its `rejoin`, in which rows that have their value drop out. It holds only
+  // operators, loads, fetches and other forks, and what it computes is lost at its end, but for the fork's own result.
+  fork,
+  settle,  // rows whose first is poison, or is of the Truths in `immediate`, drop out. The fork's result, in third, is
+           // then that poison or second. `index` is the number of the rejoin.
+  rejoin,  // first is the result for the rows that are left, and all rows go on
 };
+
+// Any word but 0 and NULL is true.
+enum Truths : uint8_t { kIfTrue = 1, kIfFalse = 2, kIfNull = 4 };
 
 struct Signature {
   Shape result;

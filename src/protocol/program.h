@@ -1,4 +1,4 @@
-// A program: what one scan does with each row of one table. It is straight-line code over registers of one Word.
+// A program: what one scan does with each row of one table. It is code without loops over registers of one Word.
 #pragma once
 
 #include <cstdint>
@@ -18,6 +18,7 @@ inline constexpr uint32_t kMaxAttributes = 1600;
 inline constexpr uint32_t kMaxColumns = 256;
 inline constexpr uint32_t kMaxJoins = 8;
 inline constexpr uint32_t kMaxJoinKeys = 8;
+inline constexpr uint32_t kMaxForkDepth = 16;
 inline constexpr uint32_t kMaxGroupKeys = 32;
 inline constexpr uint32_t kMaxAccumulators = 128;
 

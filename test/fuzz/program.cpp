@@ -26,7 +26,7 @@ class Bench {
       }
     });
     std::future<void> done = task->get_future();
-    engine_.workers.post({this, [task](Worker& worker) { (*task)(worker); }}, true);
+    engine_.workers.post({this, engine::Task::Kind::kOther, [task](Worker& worker) { (*task)(worker); }});
     done.get();
     engine_.cache.evict(heap.id);
     insist(board_->job_memory_used == 0 && board_->cache_used == 0, "a scan gives its memory back");
@@ -72,7 +72,9 @@ class Bench {
     wanted.host_buffer = route == &ChunkRequest::host ? 0 : kNoBuffer;
     (wanted.*route).add_range(0, wanted.count);
     wanted.whole = wanted.host;
-    if (scan.run(worker, *scan.take(wanted, Verb::kRun), nullptr, heap.bytes.data(), *tray_) != Status::kOk) return;
+    engine::TrayHolding holding(engine_.mailbox_memory);
+    if (scan.run(worker, *scan.take(wanted, Verb::kRun), nullptr, heap.bytes.data(), *tray_, holding) != Status::kOk)
+      return;
 
     const std::vector<Shape> shapes = result_shapes(control_->program);
     for (size_t i = 0; i < tray_->result.rows; ++i) {

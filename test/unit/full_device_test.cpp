@@ -63,9 +63,9 @@ TEST_F(FullDevice, TakesAJoinsMemoryFromTheCache) {
   Backend backend(local_);
   backend.open_job({join_shape({Order::kWord}, {Shape::kWord})});
   backend.build(0, rows_of(20'000, [](Word i) { return Row{i, -i}; }));
-  EXPECT_GT(local_.board().job_memory_used, 20'000 * 2 * sizeof(Word));
+  EXPECT_GT((local_.board().job_memory_used - local_.board().mailbox_bytes), 20'000 * 2 * sizeof(Word));
   EXPECT_GT(local_.board().cache_used, 0);
-  EXPECT_LE(local_.board().cache_used + local_.board().job_memory_used, cached);
+  EXPECT_LE(local_.board().cache_used + (local_.board().job_memory_used - local_.board().mailbox_bytes), cached);
 }
 
 }  // namespace

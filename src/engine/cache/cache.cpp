@@ -13,20 +13,22 @@ constexpr Clock::duration kLongAgo = 60s;
 
 }  // namespace
 
-void Cache::account(Table& table, uint32_t column, const RangeRows& rows, const Memory& memory, int sign) {
+void Cache::account(Table& table, uint32_t column, const RangeRows& rows, const CacheEntry* entry, int sign) {
   ColumnUse& use = table.columns[column];
   use.blocks += int64_t{sign} * rows.held_blocks();
-  use.bytes += sign * memory.get_deleter().size;
+  if (entry != nullptr && entry->has_unfit) use.unfit_blocks += int64_t{sign} * rows.held_blocks();
+  use.bytes += sign * (entry != nullptr ? entry->memory : rows.memory).get_deleter().size;
   const uint64_t key = cache_hint_key(table.id, use.key.attribute);
   board_.hint(key).key = key;
   board_.hint(key).blocks = use.blocks;
+  board_.hint(key).unfit_blocks = use.unfit_blocks;
 }
 
 std::map<uint32_t, Range>::iterator Cache::erase(Table& table, std::map<uint32_t, Range>::iterator range) {
   const auto& [rows, entries] = range->second;
-  account(table, 0, *rows, rows->memory, -1);
+  account(table, 0, *rows, nullptr, -1);
   for (uint32_t i = 0; i < entries.size(); ++i) {
-    if (entries[i]) account(table, i, *rows, entries[i]->memory, -1);
+    if (entries[i]) account(table, i, *rows, entries[i].get(), -1);
   }
   return table.ranges.erase(range);
 }
@@ -49,7 +51,7 @@ bool Cache::evict_least_used(size_t size, Clock::time_point unused_since, bool s
     if (column == 0) {
       range = erase(*table, range);
     } else if (column < entries.size() && entries[column]) {
-      account(*table, column, *rows, entries[column]->memory, -1);
+      account(*table, column, *rows, entries[column].get(), -1);
       entries[column].reset();
     }
   }
@@ -247,13 +249,13 @@ void Cache::View::insert(const Range& range) {
   Range& kept = table_->ranges[rows.first];
   if (!kept.rows) {
     kept.rows = range.rows;
-    cache_.account(*table_, 0, rows, rows.memory, 1);
+    cache_.account(*table_, 0, rows, nullptr, 1);
   }
   kept.entries.resize(table_->columns.size());
   for (uint32_t i = 0; i < range.entries.size(); ++i) {
     if (!range.entries[i] || kept.entries[columns_[i]]) continue;
     kept.entries[columns_[i]] = range.entries[i];
-    cache_.account(*table_, columns_[i], rows, range.entries[i]->memory, 1);
+    cache_.account(*table_, columns_[i], rows, range.entries[i].get(), 1);
   }
 }
 

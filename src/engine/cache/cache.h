@@ -72,6 +72,7 @@ class Cache {
     Clock::time_point previous = {};  // the scan before the last
     uint32_t scans = 0;               // now running
     uint64_t blocks = 0;
+    uint64_t unfit_blocks = 0;
     uint64_t bytes = 0;
     uint64_t hits = 0;
   };
@@ -93,7 +94,8 @@ class Cache {
     bool forgotten = false;
   };
 
-  void account(Table& table, uint32_t column, const RangeRows& rows, const Memory& memory, int sign);
+  // `entry` is null for column 0.
+  void account(Table& table, uint32_t column, const RangeRows& rows, const CacheEntry* entry, int sign);
   std::map<uint32_t, Range>::iterator erase(Table& table, std::map<uint32_t, Range>::iterator range);
   bool evict_least_used(size_t size, Clock::time_point unused_since, bool spare_running);
   void forget(Table& table);

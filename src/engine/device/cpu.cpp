@@ -41,7 +41,7 @@ class CpuLane final : public Lane {
   const uint8_t* reach(std::span<const uint8_t> pinned) override { return pinned.data(); }
   void finish() override {}
   void abort() override {}
-  uint32_t* abandoned() override { return &abandoned_; }
+  kernels::Signal* signal() override { return &signal_; }
 
   void produce(std::span<uint8_t> to, const Producer& producer) override {
     if (!on_bar_) return producer(to, 0);
@@ -100,7 +100,6 @@ class CpuLane final : public Lane {
 
   template <class Loader>
   __attribute__((noinline, flatten)) void evaluate(const Evaluation& work, Loader loader, uint32_t count) {
-    if (kernels::is_abandoned(work)) return;
     rows_.reset(count);
     kernels::evaluate(work, registers_.data(), loader, rows_);
   }
@@ -108,7 +107,7 @@ class CpuLane final : public Lane {
   CpuRows rows_;
   bool on_bar_;
   std::vector<Word> registers_;
-  uint32_t abandoned_ = 0;
+  kernels::Signal signal_ = kernels::Signal::kNone;
 };
 
 class CpuDevice final : public Device {

@@ -27,10 +27,15 @@ class CpuRows {
 
   explicit CpuRows(uint32_t thread) : thread_(thread) {}
 
-  void reset(uint32_t count) { live_ = {nullptr, count}; }
+  void reset(uint32_t count) {
+    live_ = {nullptr, count};
+    forks_ = 0;
+  }
+
   CpuRowsView view() const { return live_; }
   uint32_t size() const { return live_.count; }
   bool empty() const { return live_.count == 0; }
+  bool may_skip() const { return empty(); }
   uint32_t stripe(uint32_t stripes) const { return thread_ % stripes; }
 
   template <class F>
@@ -79,7 +84,12 @@ class CpuRows {
     if (live_.list != nullptr) std::copy_n(saved_lists_[level], live_.count, list_);
   }
 
+  void push() { save(kernels::kSaveLevels + forks_++); }
+  void pop() { restore(kernels::kSaveLevels + --forks_); }
+
  private:
+  static constexpr uint32_t kLevels = kernels::kSaveLevels + kMaxForkDepth;
+
   void shrink_to(size_t count) {
     if (count != live_.count) live_ = {list_, static_cast<uint32_t>(count)};
   }
@@ -87,8 +97,9 @@ class CpuRows {
   uint32_t thread_;
   CpuRowsView live_{};
   uint16_t list_[kWidth]{};
-  CpuRowsView saved_[kernels::kSaveLevels]{};
-  uint16_t saved_lists_[kernels::kSaveLevels][kWidth]{};
+  CpuRowsView saved_[kLevels]{};
+  uint16_t saved_lists_[kLevels][kWidth]{};
+  uint32_t forks_ = 0;
 };
 
 }  // namespace millrace::engine

@@ -123,14 +123,14 @@ class CudaLane final : public Lane {
     finish();
   }
 
-  uint32_t* abandoned() override { return &pinned_->abandoned; }
+  kernels::Signal* signal() override { return &pinned_->signal; }
 
  private:
   struct Pinned {
     uint8_t pieces[kPieces][kPieceBytes];
     uint8_t notes[kNoteBytes];
     alignas(64) uint64_t done;
-    alignas(64) uint32_t abandoned;
+    alignas(64) kernels::Signal signal;
   };
 
   struct Delivery {

@@ -32,6 +32,16 @@ class GpuRows {
     saved_ = (saved_ & ~(kAll << level * kPerThread)) | uint64_t{live_} << level * kPerThread;
   }
 
+  __device__ void push() { forks_ = forks_ << kPerThread | live_; }
+
+  __device__ void pop() {
+    live_ = forks_ & kAll;
+    forks_ >>= kPerThread;
+  }
+
+  // A thread that skipped alone would be at another instruction than the rest of its warp until the program's end.
+  __device__ bool may_skip() const { return __all_sync(__activemask(), live_ == 0); }
+
   __device__ uint32_t stripe(uint32_t stripes) const {
     return ((blockIdx.x * blockDim.y + threadIdx.y) * kWarp + threadIdx.x) & (stripes - 1);
   }
@@ -81,9 +91,10 @@ class GpuRows {
 
   uint32_t live_;
   uint64_t saved_ = 0;
+  uint64_t forks_ = 0;
 };
 
-static_assert(GpuRows::kWidth == kernels::kSpanAlignment);
+static_assert(GpuRows::kWidth == kernels::kSpanAlignment && kMaxForkDepth * GpuRows::kPerThread <= 64);
 
 __device__ uint32_t warp_number() { return blockIdx.x * blockDim.y + threadIdx.y; }
 

@@ -47,8 +47,8 @@ class Lane {
   // As finish(), after an exception: where downloads were to go may be gone.
   virtual void abort() = 0;
 
-  // A flag that both the host and running kernels can read.
-  virtual uint32_t* abandoned() = 0;
+  // In memory that both the host and running kernels can read.
+  virtual kernels::Signal* signal() = 0;
 };
 
 struct DeviceTraits {

@@ -55,6 +55,7 @@ Engine::Engine(Board& shared_board, std::unique_ptr<Device> chosen)
       cache(*device, cache_limit(board.settings, device->traits()), board),
       job_memory(*device, job_memory_limit(board.settings, device->traits()), board.job_memory_used,
                  [this](size_t size) { return cache.give_way(size); }),
+      mailbox_memory(*device, job_memory, board.mailbox_bytes),
       fixed_memory(*device, UINT64_MAX / 2, fixed_used_, [this](size_t size) { return cache.give_way(size); }),
       chunk_memory(device->allocate_chunk_memory(size_t{buffer_count(device->traits())} * device->traits().chunk_bytes +
                                                  Transports::kTrialBytes)),
@@ -77,6 +78,7 @@ Engine::Engine(Board& shared_board, std::unique_ptr<Device> chosen)
   board.device = traits.kind;
   std::snprintf(board.device_name, sizeof board.device_name, "%s", traits.name.c_str());
   board.threads = traits.lanes;
+  board.cores = usable_cores();
   board.device_memory = traits.memory;
   board.chunk_blocks = traits.chunk_bytes / block_size;
   board.cached_chunk_blocks = std::min<uint64_t>(traits.cached_chunk_bytes / block_size, max_chunk_blocks(block_size));
@@ -86,6 +88,7 @@ Engine::Engine(Board& shared_board, std::unique_ptr<Device> chosen)
   board.job_memory_limit = job_memory.limit();
   board.cache_used = 0;
   board.job_memory_used = 0;
+  board.mailbox_bytes = 0;
   board.connections = 0;
   for (CacheHint& hint : board.hints) hint.key = 0;
 }

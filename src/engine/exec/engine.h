@@ -6,6 +6,7 @@
 #include "engine/cache/cache.h"
 #include "engine/exec/job.h"
 #include "engine/runtime/chunk_buffers.h"
+#include "engine/runtime/mailbox_memory.h"
 #include "engine/transport/transports.h"
 
 namespace millrace::engine {
@@ -26,7 +27,8 @@ class Engine {
 
   Cache cache;
   Budget job_memory;
-  Budget fixed_memory;  // what the number of lanes and of connections bounds
+  MailboxMemory mailbox_memory;
+  Budget fixed_memory;  // what the number of lanes bounds, and programs, which count with their mailboxes
   ChunkMemory chunk_memory;
   ChunkBuffers chunk_buffers;
   Transports transports;

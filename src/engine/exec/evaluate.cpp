@@ -44,6 +44,7 @@ class ChunkRun {
         set_bytes_(size_t{input.count} * positions_per_block(input.block_size) / 8) {}
 
   Status run() {
+    if (!sink_.holding.hold_marks(set_bytes_)) return Status::kRefused;
     describe_work();
     if (input_.wants_trial && reaches_late_values()) return Status::kReachedLateValues;
     if (program_.host().sink == Sink::kGroups) return accumulate();
@@ -64,7 +65,7 @@ class ChunkRun {
     const Program& program = program_.host();
     work_.program = program_.on_device();
     work_.block_size = input_.block_size;
-    work_.abandoned = lane_.abandoned();
+    work_.signal = lane_.signal();
     work_.match_budget = input_.match_budget;
     for (uint32_t i = 0; i < program.join_count; ++i) {
       work_.joins[i] = sink_.job->join(i).view();
@@ -147,6 +148,7 @@ class ChunkRun {
 
   void collect_marks() {
     result_.matches = counters_.matches;
+    result_.hurried = counters_.heard != 0;
     result_.marked = counters_.marked;
     result_.reached_late_values = counters_.reached_late_values;
     if (counters_.marked > 0) {
@@ -196,6 +198,7 @@ class ChunkRun {
   }
 
   Status deliver_rows() {
+    if (!sink_.holding.hold_rows(counters_.rows * row_bytes(), counters_.bytes)) return Status::kRefused;
     uint8_t* to = sink_.tray.rows;
     const size_t heap_start = kResultBytes - counters_.bytes;
     if (counters_.rows > 0) lane_.download(to, work_.output, counters_.rows * row_bytes());
@@ -227,6 +230,7 @@ class ChunkRun {
       work_.output = larger.get();
       work_.output_size = output_bytes();
       lane_.zero(work_.counters, sizeof counters_);
+      lane_.zero(work_.marks, set_bytes_);
       launch();
     }
     Status status = output_bytes() > work_.output_size ? Status::kOverflow : Status::kOk;

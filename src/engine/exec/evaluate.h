@@ -4,6 +4,7 @@
 #include "engine/cache/cache_range.h"
 #include "engine/exec/job.h"
 #include "engine/program/device_program.h"
+#include "engine/runtime/mailbox_memory.h"
 #include "engine/runtime/workers.h"
 
 namespace millrace::engine {
@@ -24,6 +25,7 @@ struct ChunkSink {
   JoinTable* join_table;  // for Sink::kJoinTable
   bool ordered;
   Tray& tray;
+  TrayHolding& holding;
 };
 
 // Adds the cached rows to ChunkResult::scanned, and sets the fields that describe the output.

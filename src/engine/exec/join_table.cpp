@@ -119,8 +119,8 @@ bool JoinTable::seal(Lane& lane) {
   uint8_t* base = index_.get();
   if (base == nullptr) return give_up();
 
-  kernels::IndexRows pass{static_cast<uint32_t>(count_), view_,        shape_.key_count, {}, buckets.in(base),
-                          duplicates.in(base),           flag.in(base)};
+  kernels::IndexRows pass{static_cast<uint32_t>(count_), view_,         shape_.key_count, {}, buckets.in(base),
+                          duplicates.in(base),           flag.in(base), lane.signal()};
   std::ranges::copy(shape_.keys, pass.orders);
   uint32_t has_duplicates = 0;
   lane.zero(base, duplicates.offset);

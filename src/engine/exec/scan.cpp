@@ -174,7 +174,7 @@ void Scan::inject_faults(const ChunkRequest& chunk) const {
 }
 
 Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* direct, const uint8_t* host_pages,
-                 Tray& tray) {
+                 Tray& tray, TrayHolding& holding) {
   const Clock::time_point start = Clock::now();
   ChunkResult& result = tray.result;
   result.drain = false;
@@ -209,7 +209,8 @@ Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* dir
   }
 
   JoinTable* join_table = fed_job_ ? &fed_job_->join(request_.join_table) : nullptr;
-  const Status status = evaluate_chunk(worker, program_, input, {job_.get(), join_table, request_.ordered, tray});
+  const Status status =
+      evaluate_chunk(worker, program_, input, {job_.get(), join_table, request_.ordered, tray, holding});
   result.scanned += direct_rows - filled_rows;
   result.kernel_ns = nanoseconds_since(start);
   return status;

@@ -27,7 +27,8 @@ class Scan {
   ReadChunk read(Worker& worker, const ChunkRequest& chunk, Segment& segment, bool cached, ChunkBuffers::Lease buffer,
                  ChunkResult& result, const std::function<void()>& pause) const;
   // Step 9. `host_pages` is the chunk's host buffer.
-  Status run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* direct, const uint8_t* host_pages, Tray& tray);
+  Status run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* direct, const uint8_t* host_pages, Tray& tray,
+             TrayHolding& holding);
 
  private:
   struct CountedPage {

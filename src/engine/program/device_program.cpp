@@ -7,7 +7,13 @@ namespace {
 
 void find_shortcuts(kernels::LoadedProgram& program) {
   uint16_t previous = 0;
+  std::vector<uint16_t> before_forks;  // most rows skip the loads in a fork, and go on from where it began
   for (const Instruction& instruction : std::span(program.instructions, program.instruction_count)) {
+    if (instruction.op == Op::fork) before_forks.push_back(previous);
+    if (instruction.op == Op::rejoin) {
+      previous = before_forks.back();
+      before_forks.pop_back();
+    }
     if (instruction.op != Op::load) continue;
     const uint16_t attribute = program.columns[instruction.index].attribute;
     program.shortcuts[instruction.index] = kernels::find_shortcut(program.attributes, previous, attribute);

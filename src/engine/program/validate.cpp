@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <optional>
 #include <utility>
+#include <vector>
 
 namespace millrace::engine {
 namespace {
@@ -42,7 +44,8 @@ class Checker {
 
   void run() {
     for (uint32_t i = 0; i < program_.column_count; ++i) check(program_.columns[i]);
-    for (uint32_t i = 0; i < program_.instruction_count; ++i) check(program_.instructions[i]);
+    for (; at_ < program_.instruction_count; ++at_) check(program_.instructions[at_]);
+    expect(forks_.empty(), "unfinished fork");
     expect(probed_ == program_.join_count && matched_ == probed_, "unfinished join");
     expect(sunk_ && (program_.sink == Sink::kGroups || stored_ == program_.output.count), "unfinished sink");
   }
@@ -52,6 +55,13 @@ class Checker {
     Shape shape = Shape::kNone;
     bool inherited = false;  // written before a probe
     bool frozen = false;     // a loop over duplicates, or the sink, relies on what it holds
+  };
+
+  struct Fork {
+    uint8_t result;
+    Shape shape = Shape::kAnything;
+    uint64_t written = 0;  // registers that only some of its rows have
+    std::optional<uint32_t> end = {};
   };
 
   Shape read(Operand operand, Shape wanted) {
@@ -73,6 +83,33 @@ class Checker {
   void write(uint32_t index, Shape shape) {
     expect(index < program_.register_count && !registers_[index].frozen, "result register");
     registers_[index] = {shape, false, shape == Shape::kNone};
+    if (!forks_.empty()) forks_.back().written |= uint64_t{1} << index;
+  }
+
+  // The shape of a value that may be either.
+  static Shape common_shape(Shape a, Shape b) {
+    if (serves_as(b, a == Shape::kAnything ? Shape::kNone : a)) return a;
+    expect(serves_as(a, b), "alternatives of different shapes");
+    return b;
+  }
+
+  void check_fork(const Instruction& instruction) {
+    if (instruction.op == Op::fork) {
+      expect(forks_.size() < kMaxForkDepth, "depth of forks");
+      write(instruction.result, Shape::kNone);
+      return forks_.push_back({instruction.result});
+    }
+    expect(!forks_.empty() && instruction.operands[2] == forks_.back().result, "fork");
+    Fork& fork = forks_.back();
+    const bool settles = instruction.op == Op::settle;
+    const uint32_t end = settles ? instruction.index : at_;
+    expect(std::exchange(fork.end, end).value_or(end) == end, "end of a fork");
+    if (settles) read(instruction.operands[0], Shape::kAnything);
+    fork.shape = common_shape(fork.shape, read(instruction.operands[settles ? 1 : 0], Shape::kAnything));
+    if (settles) return;
+    for (uint64_t rest = fork.written; rest != 0; rest &= rest - 1) registers_[std::countr_zero(rest)] = {};
+    registers_[fork.result] = {fork.shape};
+    forks_.pop_back();
   }
 
   void check(const Column& column) {
@@ -90,11 +127,7 @@ class Checker {
     Shape passed = Shape::kAnything;
     for (int i = 0; i < 3 && signature.operands[i] != Shape::kNone; ++i) {
       const Shape shape = read(instruction.operands[i], signature.operands[i]);
-      if (signature.operands[i] != Shape::kAnything ||
-          serves_as(shape, passed == Shape::kAnything ? Shape::kNone : passed))
-        continue;
-      expect(serves_as(passed, shape), "alternatives of different shapes");
-      passed = shape;
+      if (signature.operands[i] == Shape::kAnything) passed = common_shape(passed, shape);
     }
     const bool takes_bits = (instruction.op >= Op::add && instruction.op <= Op::narrow) ||
                             instruction.op == Op::float_to_integer || instruction.op == Op::wide_to_integer;
@@ -141,8 +174,10 @@ class Checker {
     }
     expect(instruction.cell <= program_.cell_count && instruction.result < program_.register_count, "register number");
     if (is_scalar(instruction.op)) return check_scalar(instruction);
-    expect(!sunk_ || instruction.op == Op::load || instruction.op == Op::fetch || instruction.op == Op::store,
-           "after the sink");
+    if (instruction.op >= Op::fork && instruction.op <= Op::rejoin) return check_fork(instruction);
+    const bool only_reads = instruction.op == Op::load || instruction.op == Op::fetch;
+    expect(only_reads || forks_.empty(), "inside a fork");
+    expect(only_reads || !sunk_ || instruction.op == Op::store, "after the sink");
     switch (instruction.op) {
       case Op::load: {
         expect(instruction.index < program_.column_count, "column number");
@@ -184,6 +219,8 @@ class Checker {
   const Program& program_;
   std::span<const JoinTableShape> joins_;
   Register registers_[kFirstConstant];
+  std::vector<Fork> forks_;
+  uint32_t at_ = 0;
   uint32_t probed_ = 0;
   uint32_t matched_ = 0;
   uint32_t stored_ = 0;

@@ -19,7 +19,6 @@ struct Refund {
 };
 
 using Memory = std::unique_ptr<uint8_t, Refund>;
-using Reservation = std::unique_ptr<Budget, std::function<void(Budget*)>>;
 
 class Budget {
  public:
@@ -28,33 +27,30 @@ class Budget {
       : device_(device), limit_(limit), used_(used), make_room_(std::move(make_room)) {}
 
   uint64_t limit() const { return limit_; }
-  bool has_room(size_t size) const { return used_ + size <= limit_; }
   const DeviceTraits& traits() const { return device_.traits(); }
 
-  // Both give null if the limit, or the device, has no room.
+  // Null if the limit, or the device, has no room.
   Memory allocate(size_t size) {
     size = std::max<size_t>(size, 1);
-    if (!take(size)) return {nullptr, {}};
+    if (!take(size, limit_)) return {nullptr, {}};
     uint8_t* memory = device_.allocate(size);
     while (memory == nullptr && make_room_ && make_room_(size)) memory = device_.allocate(size);
     if (memory == nullptr) used_ -= size;
     return {memory, {this, size}};
   }
 
-  // Counts host memory that is held on the same account.
-  Reservation reserve(size_t size) {
-    return {take(size) ? this : nullptr, [size](Budget* budget) { budget->used_ -= size; }};
+  // These two count host memory that is held on the same account. take() fails if the total would pass `ceiling`.
+  bool take(size_t size, uint64_t ceiling) {
+    uint64_t used = used_;
+    while (used + size <= ceiling && !used_.compare_exchange_weak(used, used + size)) {
+    }
+    return used + size <= ceiling;
   }
+
+  void give_back(size_t size) { used_ -= size; }
 
  private:
   friend Refund;
-
-  bool take(size_t size) {
-    uint64_t used = used_;
-    while (used + size <= limit_ && !used_.compare_exchange_weak(used, used + size)) {
-    }
-    return used + size <= limit_;
-  }
 
   Device& device_;
   uint64_t limit_;

@@ -20,39 +20,39 @@ uint8_t* Scratch::at_least(size_t size) {
   throw std::bad_alloc();
 }
 
-Workers::Workers(Device& device, Budget& scratch, uint32_t count, const char* name) {
-  std::vector<std::future<void>> seated;
-  for (uint32_t i = 0; i < count; ++i) {
-    Seat& seat =
-        seats_.emplace_back(Seat{{nullptr, Scratch(scratch), Scratch(scratch), Scratch(scratch), Scratch(scratch)}});
-    std::packaged_task<void()> sit([&device, &seat, i] { seat.worker.lane = device.make_lane(i); });
-    seated.push_back(sit.get_future());
-    threads_.emplace_back([this, &seat, name, sit = std::move(sit)]() mutable {
-      pthread_setname_np(pthread_self(), name);
-      sit();
-      if (seat.worker.lane) serve(seat);
-    });
-  }
+Workers::Workers(Device& device, Budget& scratch, uint32_t count, const char* name)
+    : lanes_compete_(device.traits().kind == DeviceKind::kCuda) {
+  // Whatever fails, the threads that did start are joined on the way out, and must be told to end.
   try {
+    std::vector<std::future<void>> seated;
+    for (uint32_t i = 0; i < count; ++i) {
+      Seat& seat =
+          seats_.emplace_back(Seat{{nullptr, Scratch(scratch), Scratch(scratch), Scratch(scratch), Scratch(scratch)}});
+      std::packaged_task<void()> sit([&device, &seat, i] { seat.worker.lane = device.make_lane(i); });
+      seated.push_back(sit.get_future());
+      threads_.emplace_back([this, &seat, name, sit = std::move(sit)]() mutable {
+        pthread_setname_np(pthread_self(), name);
+        sit();
+        if (seat.worker.lane) serve(seat);
+      });
+    }
     for (std::future<void>& future : seated) future.get();
-  } catch (...) {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-    posted_.notify_all();
-    throw;
+  } catch (const std::exception& error) {
+    stop();
+    throw std::runtime_error(std::string("could not start a thread: ") + error.what());
   }
 }
 
-Workers::~Workers() {
+void Workers::stop() {
   const std::lock_guard lock(mutex_);
   stopping_ = true;
   posted_.notify_all();
 }
 
-void Workers::post(Task task, bool urgent) {
+void Workers::post(Task task) {
   {
     const std::lock_guard lock(mutex_);
-    (urgent ? urgent_ : ordinary_).push_back(std::move(task));
+    queue_.push(std::move(task));
   }
   posted_.notify_one();
 }
@@ -61,8 +61,18 @@ void Workers::abandon(const void* owner) {
   const std::lock_guard lock(mutex_);
   for (Seat& seat : seats_) {
     if (seat.owner != owner) continue;
-    std::atomic_ref(*seat.worker.lane->abandoned()) = 1;
+    std::atomic_ref(*seat.worker.lane->signal()) = kernels::Signal::kAbandon;
     seat.abandoned_at = Clock::now();
+  }
+}
+
+void Workers::hurry(Clock::time_point limit) {
+  const std::lock_guard lock(mutex_);
+  for (Seat& seat : seats_) {
+    if (seat.owner == nullptr || seat.abandoned_at || seat.began_at >= limit) continue;
+    const auto is_rival = [&](const Seat& other) { return other.owner != nullptr && other.owner != seat.owner; };
+    if (queue_.has_task_of_other_than(seat.owner) || (lanes_compete_ && std::ranges::any_of(seats_, is_rival)))
+      std::atomic_ref(*seat.worker.lane->signal()) = kernels::Signal::kHurry;
   }
 }
 
@@ -76,20 +86,21 @@ Clock::duration Workers::longest_overdue() {
 }
 
 void Workers::serve(Seat& seat) {
+  std::unique_lock lock(mutex_);
   for (;;) {
-    Task task;
-    {
-      std::unique_lock lock(mutex_);
-      seat.owner = nullptr;
-      if (std::exchange(seat.abandoned_at, std::nullopt)) std::atomic_ref(*seat.worker.lane->abandoned()) = 0;
-      posted_.wait(lock, [&] { return stopping_ || !urgent_.empty() || !ordinary_.empty(); });
-      if (stopping_) return;
-      std::deque<Task>& queue = urgent_.empty() ? ordinary_ : urgent_;
-      task = std::move(queue.front());
-      queue.pop_front();
-      seat.owner = task.owner;
-    }
-    task.run(seat.worker);
+    posted_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
+    if (stopping_) return;
+    Task task = queue_.pop();
+    seat.owner = task.owner;
+    seat.began_at = Clock::now();
+    lock.unlock();
+    // What the task holds is let go of here too, which may post others.
+    std::exchange(task.run, nullptr)(seat.worker);
+    lock.lock();
+    queue_.finish(task);
+    seat.owner = nullptr;
+    seat.abandoned_at.reset();
+    std::atomic_ref(*seat.worker.lane->signal()) = kernels::Signal::kNone;
   }
 }
 

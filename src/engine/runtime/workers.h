@@ -4,13 +4,13 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
-#include <functional>
 #include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
 
 #include "engine/runtime/memory.h"
+#include "engine/runtime/task_queue.h"
 
 namespace millrace::engine {
 
@@ -43,19 +43,14 @@ struct Worker {
 
 class Workers {
  public:
-  // A task must not throw. Its owner is only compared.
-  struct Task {
-    const void* owner;
-    std::function<void(Worker&)> run;
-  };
-
   Workers(Device& device, Budget& scratch, uint32_t count, const char* name);
-  ~Workers();
+  ~Workers() { stop(); }
 
-  // An urgent task frees what others wait for.
-  void post(Task task, bool urgent);
+  void post(Task task);
   // Tells the running kernels of an owner to give up.
   void abandon(const void* owner);
+  // Tells those that began before `limit`, and keep another owner waiting, to hand their rows back.
+  void hurry(Clock::time_point limit);
   // For how long the slowest abandoned task has failed to end.
   Clock::duration longest_overdue();
 
@@ -63,15 +58,17 @@ class Workers {
   struct Seat {
     Worker worker;
     const void* owner = nullptr;
+    Clock::time_point began_at = {};
     std::optional<Clock::time_point> abandoned_at = {};
   };
 
   void serve(Seat& seat);
+  void stop();
 
+  const bool lanes_compete_;  // for the same processors, so that a task can wait even while it has a lane
   std::mutex mutex_;
   std::condition_variable posted_;
-  std::deque<Task> urgent_;
-  std::deque<Task> ordinary_;
+  TaskQueue queue_;
   bool stopping_ = false;
   std::deque<Seat> seats_;
   std::vector<std::jthread> threads_;

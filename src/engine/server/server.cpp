@@ -1,7 +1,6 @@
 #include "engine/server/server.h"
 
 #include <sys/epoll.h>
-#include <sys/stat.h>
 #include <sys/un.h>
 
 #include <cstdio>
@@ -17,6 +16,8 @@ constexpr auto kTick = 25ms;
 constexpr auto kIdleTick = 500ms;
 // How long a chunk may wait for its backend while another waits for its buffer.
 constexpr auto kPatience = 100ms;
+// How long a run may keep other connections waiting. An ordinary one takes 1 to 10 ms.
+constexpr auto kLongestRun = 200ms;
 // A task that nobody wants and that has not ended after this long is taken to hang.
 constexpr auto kHang = 5s;
 
@@ -24,16 +25,32 @@ constexpr auto kHang = 5s;
 
 Server::Server(Engine& engine, const char* socket_path)
     : engine_(engine),
-      listener_(check(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "could not create a socket")),
+      path_(socket_path),
       events_(check(epoll_create1(EPOLL_CLOEXEC), "could not create an epoll instance")),
       reserve_(dup(events_.get())) {
+  listen_anew();
+}
+
+// Backends that wait at the old socket find it closed, and do without the engine.
+void Server::listen_anew() {
+  listener_ = Descriptor();
+  listener_ =
+      Descriptor(check(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "could not create a socket"));
   sockaddr_un address{AF_UNIX, {}};
-  std::snprintf(address.sun_path, sizeof address.sun_path, "%s", socket_path);
-  unlink(socket_path);
+  std::snprintf(address.sun_path, sizeof address.sun_path, "%s", path_.c_str());
+  mkdir(path_.parent_path().c_str(), S_IRWXU);
+  unlink(path_.c_str());
   check(fchmod(listener_.get(), S_IRUSR | S_IWUSR), "could not restrict the socket");
   check(bind(listener_.get(), reinterpret_cast<sockaddr*>(&address), sizeof address), "could not bind the socket");
   check(listen(listener_.get(), SOMAXCONN), "could not listen on the socket");
+  check(stat(path_.c_str(), &bound_), "could not find the socket");
   watch(listener_.get(), kListener);
+}
+
+bool Server::is_reachable() const {
+  struct stat now {};
+  return stat(path_.c_str(), &now) == 0 && now.st_dev == bound_.st_dev && now.st_ino == bound_.st_ino &&
+         now.st_mode == bound_.st_mode && now.st_uid == bound_.st_uid;
 }
 
 Server::~Server() {
@@ -74,7 +91,7 @@ void Server::serve(uint64_t number) {
   epoll_ctl(events_.get(), EPOLL_CTL_DEL, session.socket(), nullptr);
   session.close();
   // Freeing a job's memory takes time, which this thread does not have.
-  engine_.workers.post({nullptr, [last = std::move(found->second)](Worker&) {}}, true);
+  engine_.workers.post({nullptr, Task::Kind::kOther, [last = std::move(found->second)](Worker&) {}});
   sessions_.erase(found);
 }
 
@@ -83,12 +100,18 @@ void Server::keep_watch() {
   if (now - last_watch_ < kTick) return;
   last_watch_ = now;
   if (engine_.workers.longest_overdue() < kHang) ++engine_.board.heartbeat;
+  engine_.workers.hurry(now - kLongestRun);
   if (engine_.chunk_buffers.is_wanted()) {
     for (const auto& [number, session] : sessions_) session->revoke_chunks(now - kPatience);
   }
   if (now - last_sweep_ >= 1s) {
     last_sweep_ = now;
-    engine_.readers.post({nullptr, [&cache = engine_.cache](Worker&) { cache.forget_dropped_tables(); }}, false);
+    engine_.readers.post(
+        {nullptr, Task::Kind::kOther, [&cache = engine_.cache](Worker&) { cache.forget_dropped_tables(); }});
+    if (is_reachable()) return;
+    std::fprintf(stderr, "millrace-engine: the socket \"%s\" was removed or changed, and is made again\n",
+                 path_.c_str());
+    listen_anew();
   }
 }
 

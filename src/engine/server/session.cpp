@@ -10,6 +10,10 @@ namespace {
 // Marks a host buffer that the engine is reading, so that a disconnect does not free it too early.
 constexpr uint64_t kEngineOwns = UINT64_MAX;
 
+// A scan's program and requests in the mailbox, in the engine and on the device, with the connection itself.
+constexpr size_t kScanBytes = 256 << 10;
+constexpr size_t kCopiesOfConstants = 3;
+
 bool is_about_chunk(Verb verb) { return verb == Verb::kRead || verb == Verb::kRun; }
 uint32_t flight_of(const Request& request) { return is_about_chunk(request.verb) ? request.index : kTrayCount; }
 
@@ -19,6 +23,14 @@ std::span<T> data_as(Control& control) {
 }
 
 }  // namespace
+
+Session::Session(Engine& engine, Descriptor socket, uint64_t number)
+    : engine_(engine),
+      socket_(std::move(socket)),
+      number_(number),
+      control_holding_(engine.mailbox_memory, Holding::Purpose::kOther) {
+  for (uint32_t i = 0; i < kTrayCount; ++i) tray_holdings_.emplace_back(engine.mailbox_memory);
+}
 
 void Session::reply(const Request& request, Answer answer, const char* text, std::span<const int> descriptors) {
   Reply message{request.verb, answer.status, request.index, answer.value, {}};
@@ -56,10 +68,11 @@ void Session::dispatch(const Request& request, std::array<Descriptor, kMaxDescri
   if (request.verb == Verb::kRun) return start_run(request);
   if (request.verb != Verb::kInspect) {
     if (request.verb == Verb::kBeginScan || request.verb == Verb::kLeave) segment_.reset();
-    return post(engine_.workers, request, [this, request](Worker& worker) { return control(request, worker); });
+    return post(engine_.workers, request, Task::Kind::kOther,
+                [this, request](Worker& worker) { return control(request, worker); });
   }
   expect(segment_ != nullptr, "no file to inspect");
-  post(engine_.readers, request, [this, segment = std::move(segment_)](Worker& worker) {
+  post(engine_.readers, request, Task::Kind::kOther, [this, segment = std::move(segment_)](Worker& worker) {
     const ScanRequest scan = mailbox_->control.scan;
     validate(scan);
     engine_.transports.inspect(*segment, scan, *worker.lane, data_as<TransportReport>(mailbox_->control)[0]);
@@ -83,7 +96,7 @@ void Session::occupy(const Request& request) {
   expect(!std::exchange(flights_[flight_of(request)].busy, true), "request out of turn");
 }
 
-void Session::post(Workers& workers, const Request& request, Work work) {
+void Session::post(Workers& workers, const Request& request, Task::Kind kind, Work work) {
   auto run = [self = shared_from_this(), request, work = std::move(work)](Worker& worker) mutable {
     if (self->closed_) return;
     Answer answer;
@@ -114,7 +127,7 @@ void Session::post(Workers& workers, const Request& request, Work work) {
     }
     self->reply(request, answer, text.c_str());
   };
-  workers.post({this, std::move(run)}, request.verb != Verb::kRead);
+  workers.post({this, kind, std::move(run)});
 }
 
 void Session::start_read(const Request& request) {
@@ -139,7 +152,7 @@ void Session::start_read(const Request& request) {
     return Answer{};
   };
   engine_.chunk_buffers.request(this, [self = shared_from_this(), request, cached, read](ChunkBuffers::Lease buffer) {
-    self->post(cached ? self->engine_.workers : self->engine_.readers, request,
+    self->post(cached ? self->engine_.workers : self->engine_.readers, request, Task::Kind::kRead,
                [read, buffer = std::move(buffer)](Worker& worker) { return read(worker, buffer); });
   });
 }
@@ -163,10 +176,13 @@ void Session::start_run(const Request& request) {
     host_pages = {buffers.buffer(chunk->host_buffer),
                   [&held = buffers.owners[chunk->host_buffer]](const uint8_t*) { held = 0; }};
   }
-  post(engine_.workers, request, [scan, chunk, direct = std::move(direct), host_pages, &tray](Worker& worker) {
-    if (!direct && chunk->direct.count(0, chunk->count) > 0) return Answer{Status::kRevoked};
-    return Answer{scan->run(worker, *chunk, direct ? &*direct : nullptr, host_pages.get(), tray)};
-  });
+  const Task::Kind kind = chunk->cached.count(0, chunk->count) > 0 ? Task::Kind::kOther : Task::Kind::kRunOverPages;
+  TrayHolding& holding = tray_holdings_[request.index];
+  post(engine_.workers, request, kind,
+       [scan, chunk, direct = std::move(direct), host_pages, &tray, &holding](Worker& worker) {
+         if (!direct && chunk->direct.count(0, chunk->count) > 0) return Answer{Status::kRevoked};
+         return Answer{scan->run(worker, *chunk, direct ? &*direct : nullptr, host_pages.get(), tray, holding)};
+       });
 }
 
 Job& Session::job() {
@@ -175,6 +191,9 @@ Job& Session::job() {
 }
 
 Session::Answer Session::begin_scan(Verb verb, Lane& lane) {
+  const size_t constants = std::min(mailbox_->control.program.constant_bytes, kMaxConstantBytes);
+  if (!control_holding_.at_least(kScanBytes + (job_ ? kControlBytes : 0) + kCopiesOfConstants * constants))
+    return {Status::kRefused};
   std::shared_ptr<Scan> scan = std::make_shared<Scan>(engine_, mailbox_->control, job_, lane);
   const uint32_t runs = verb == Verb::kBeginScan ? scan->list_cached(data_as<CachedRun>(mailbox_->control)) : 0;
   const std::lock_guard lock(mutex_);
@@ -188,11 +207,13 @@ Session::Answer Session::control(const Request& request, Worker& worker) {
   switch (request.verb) {
     case Verb::kOpenJob:
       expect(job_ == nullptr, "second job");
+      if (!control_holding_.at_least(kControlBytes)) return {Status::kRefused};
       job_ = std::make_shared<Job>(control.job, engine_.job_memory);
       attached_ = true;
       return {Status::kOk, engine_.add_job(job_)};
     case Verb::kAttach:
       expect(job_ == nullptr, "second job");
+      if (!control_holding_.at_least(kControlBytes)) return {Status::kRefused};
       job_ = engine_.find_job(request.value);
       attached_ = job_ && job_->attach();
       return unless(attached_, Status::kRefused);

@@ -10,8 +10,7 @@ namespace millrace::engine {
 
 class Session : public std::enable_shared_from_this<Session> {
  public:
-  Session(Engine& engine, Descriptor socket, uint64_t number)
-      : engine_(engine), socket_(std::move(socket)), number_(number) {}
+  Session(Engine& engine, Descriptor socket, uint64_t number);
   ~Session() { --engine_.board.connections; }
 
   int socket() const { return socket_.get(); }
@@ -46,7 +45,7 @@ class Session : public std::enable_shared_from_this<Session> {
   Job& job();
 
   void occupy(const Request& request);
-  void post(Workers& workers, const Request& request, Work work);
+  void post(Workers& workers, const Request& request, Task::Kind kind, Work work);
   void reply(const Request& request, Answer answer, const char* text = "", std::span<const int> descriptors = {});
   void hang_up();
 
@@ -55,6 +54,8 @@ class Session : public std::enable_shared_from_this<Session> {
   const uint64_t number_;
   std::atomic<bool> hung_up_ = false;
   std::atomic<bool> closed_ = false;
+  Holding control_holding_;
+  std::deque<TrayHolding> tray_holdings_;  // each is touched only by the request about its tray
   Mapping<Mailbox> mailbox_;
   std::shared_ptr<Segment> segment_;  // the last one sent; only the server's thread touches it
 

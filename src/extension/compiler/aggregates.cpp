@@ -77,7 +77,7 @@ PartialGroups::Output PartialGroups::add_aggregate(Compiler& compiler, Aggref* c
   Output output{};
   output.function = std::ranges::find(kAggregates, call->aggfnoid, &AggregateFunction::oid);
   if (output.function == std::end(kAggregates) || call->aggdistinct != NIL || call->aggorder != NIL) {
-    compiler.refuse(as<Expr>(call));
+    builder.refuse({Refusal::kExpression, &call->xpr});
     return {};
   }
   const State state = output.function->state;
@@ -85,16 +85,16 @@ PartialGroups::Output PartialGroups::add_aggregate(Compiler& compiler, Aggref* c
 
   Expr* argument = call->args == NIL ? nullptr : items<TargetEntry>(call->args)[0]->expr;
   const Value passes = call->aggfilter == nullptr ? Value{} : compiler.compile(call->aggfilter, scope);
+  const Use use = state == kCount ? Use::kPresence : Use::kCompute;
   Value value = argument == nullptr
-                    ? builder.constant(1)
-                    : compiler.compile(argument, scope, state == kCount ? Use::kPresence : Use::kCompute);
-  if (call->aggfilter != nullptr)
-    value = builder.apply(Op::choose, value.repr, {passes, value, builder.constant(kNull)});
+                    ? builder.apply(Op::choose, kBigint, {passes, builder.constant(1), builder.constant(kNull)})
+                : call->aggfilter != nullptr ? compiler.only_if(passes, argument, scope, use)
+                                             : compiler.compile(argument, scope, use);
   output.repr = value.repr;
 
   if (state == kMinimum || state == kMaximum) {
-    const std::optional<Order> order = order_of_type(exprType(as<Node>(argument)), call->inputcollid);
-    if (!order) compiler.refuse(as<Expr>(call));
+    const std::optional<Order> order = order_of_type(exprType(as_node(argument)), call->inputcollid);
+    if (!order) builder.refuse({Refusal::kExpression, &call->xpr});
     output.word = builder.accumulate(tag, state == kMinimum ? Accumulate::kMinimum : Accumulate::kMaximum, value,
                                      value.repr.kind == Repr::kDecimal ? Order::kWord : order.value_or(Order::kWord));
     return output;
@@ -115,7 +115,7 @@ PartialGroups::Output PartialGroups::add_aggregate(Compiler& compiler, Aggref* c
   if (state == kNumeric && output.function->numeric == NumericState::kPolynomial) {
     output.squares = add_sum(builder, tag + 2, builder.apply(Op::multiply, kBigint, {value, value}, 64));
   } else if (state == kNumeric && output.function->numeric == NumericState::kVariance) {
-    const Value wide = to_wide(builder, value.repr.is_numeric() ? value : value.as({Repr::kDecimal}));
+    const Value wide = builder.to_wide(value.repr.is_numeric() ? value : value.as({Repr::kDecimal}));
     output.squares = add_sum(builder, tag + 2, builder.apply(Op::wide_multiply, kWide, {wide, wide}));
   }
   return output;
@@ -123,12 +123,13 @@ PartialGroups::Output PartialGroups::add_aggregate(Compiler& compiler, Aggref* c
 
 void PartialGroups::compile(Compiler& compiler, std::span<Expr* const> outputs, const Scope* scope) {
   for (Expr* expression : outputs) {
+    if (compiler.builder().refusal()) return;
     if (IsA(expression, Aggref)) {
       // Aggregates of the same input share what they can.
-      auto* call = as<Aggref>(expression);
+      auto* call = castNode(Aggref, expression);
       const auto first = std::ranges::find_if(outputs, [&](Expr* other) {
-        return IsA(other, Aggref) && equal(as<Aggref>(other)->args, call->args) &&
-               equal(as<Aggref>(other)->aggfilter, call->aggfilter);
+        return IsA(other, Aggref) && equal(castNode(Aggref, other)->args, call->args) &&
+               equal(castNode(Aggref, other)->aggfilter, call->aggfilter);
       });
       outputs_.add(add_aggregate(compiler, call, (first - outputs.begin()) * kTagsPerOutput, scope));
       continue;

@@ -15,6 +15,7 @@ class PartialGroups {
   // Adds the sink to the program. What is not an Aggref is a key.
   void compile(Compiler& compiler, std::span<Expr* const> outputs, const Scope* scope);
 
+  bool operator==(const PartialGroups&) const = default;
   uint32_t key_count() const { return key_count_; }
   // Whether the engine splits the groups further than their keys do.
   bool has_hidden_keys() const { return has_hidden_keys_; }
@@ -26,6 +27,8 @@ class PartialGroups {
   struct Sum {
     uint32_t low;
     std::optional<uint32_t> high;
+
+    bool operator==(const Sum&) const = default;
   };
 
   struct Output {
@@ -37,6 +40,8 @@ class PartialGroups {
     Sum sum;
     Sum squares;
     std::optional<uint32_t> scale_key;  // wide values are grouped by their scale too, so that each sum has one
+
+    bool operator==(const Output&) const = default;
   };
 
   static Sum add_sum(Builder& builder, uint32_t tag, Value value);

@@ -1,6 +1,7 @@
 // Assembles a program. Each value is computed once, and gets its register only at the end.
 #pragma once
 
+#include "extension/compiler/refusal.h"
 #include "extension/compiler/values.h"
 
 namespace millrace {
@@ -31,12 +32,24 @@ class Builder {
   Value constant(Word word, Repr repr = kBigint) { return constant(Encoded{word}, repr).literal(); }
   // `bytes` follow the words, and are what the offsets of a Shape::kTexts refer to.
   Value table(Shape shape, std::span<const Word> words, std::span<const uint8_t> bytes = {});
+  // Takes the room of a table of that many bytes, for a program that will never run.
+  Value unfilled_table(Shape shape, size_t size);
   std::optional<Word> word_of(Value value) const;
   std::optional<Bytes> bytes_of(Value value) const;
 
   Value apply(Op op, Repr result, std::initializer_list<Value> operands, int immediate = 0);
+  // A decimal as a wide numeric. Any other value stays as it is.
+  Value to_wide(Value value);
   Value load(Column column, Value missing, Repr repr);
   void filter(Value condition);
+
+  // Between fork() and rejoin(), rows drop out as they are settled: see Op::fork. Numerics of different scales become
+  // wide ones.
+  void fork();
+  void settle(Value condition, int truths, Value result);
+  Value rejoin(Value result);
+  // False for a value from a fork that has ended, or from the residual qual of a join that has matched.
+  bool is_at_hand(Value value) const;
 
   // A join is probe(), the fetches and operators of its residual qual, and match(). Joins are numbered from 0.
   void probe(JoinKind kind, std::span<const JoinKey> keys);
@@ -53,9 +66,24 @@ class Builder {
   void aggregate();
   uint32_t key_count() const { return group_keys_.size(); }
 
-  void fail() { failed_ = true; }
-  // Sets all of the program but its attributes. False if any value was invalid, or the program is past a limit.
-  bool finish(Program& program) const;
+  // The first refusal stands, and makes every later value invalid.
+  void refuse(Refusal refusal) { refusal_ = refusal_.value_or(refusal); }
+  const std::optional<Refusal>& refusal() const { return refusal_; }
+
+  // For taking back a filter, with its refusal.
+  struct Mark {
+    uint32_t steps;
+    uint32_t constants;
+    uint32_t bytes;
+    size_t unfilled_bytes;
+    uint32_t columns;
+  };
+
+  Mark mark() const { return {steps_.size(), constants_.size(), bytes_.size(), unfilled_bytes_, columns_.size()}; }
+  void roll_back(Mark mark);
+
+  // Sets all of a zeroed program but its attributes, unless there is a refusal then.
+  void finish(Program& program);
   std::span<const uint8_t> constant_bytes() const { return {bytes_.begin(), bytes_.size()}; }
 
  private:
@@ -64,10 +92,29 @@ class Builder {
     uint8_t immediate;
     uint16_t index;
     std::array<uint32_t, 3> operands;
-    bool after_match;  // a left join's candidate may change at its match
+    bool after_match = false;  // a left join's candidate may change at its match
 
     bool operator==(const Step&) const = default;
   };
+
+  struct Placed : Step {
+    uint32_t next_alike;  // the last step before it in the same bucket, plus 1
+    bool is_lost;         // its fork has ended
+  };
+
+  // One of the values that a fork may end with, and the step that takes it.
+  struct Outcome {
+    uint32_t step;
+    Value value;
+    Value as_wide;
+  };
+
+  struct Fork {
+    uint32_t step;
+    uint32_t first_outcome;
+  };
+
+  static constexpr uint32_t kBuckets = 256;
 
   struct Constant {
     Word word;
@@ -78,6 +125,7 @@ class Builder {
     Join join;
     std::array<uint32_t, kMaxJoinKeys> keys;
     uint32_t probe_step;
+    uint32_t match_step;
   };
 
   struct Gathered {
@@ -93,14 +141,22 @@ class Builder {
 
   Value add_constant(Constant constant, Repr repr);
   Value add(Step step, Repr repr, bool reuse);
+  static uint32_t bucket_of(const Step& step);
+  void add_outcome(Op op, Value condition, int truths, Value result);
+  Repr unify(std::span<Outcome> outcomes);
+  bool has_room_for(size_t bytes) const { return bytes_.size() + unfilled_bytes_ + bytes <= kMaxConstantBytes; }
   uint32_t use(Value value);
   uint32_t filler() { return constant(0).id; }
   template <class Visit>
   void each_operand(uint32_t step, Visit visit) const;
 
-  Vec<Step> steps_;
+  Vec<Placed> steps_;
+  uint16_t last_alike_[kBuckets] = {};  // as Placed::next_alike
+  Vec<Fork> forks_;
+  Vec<Outcome> outcomes_;
   Vec<Constant> constants_;
   Vec<uint8_t> bytes_;
+  size_t unfilled_bytes_ = 0;
   Vec<Column> columns_;
   Vec<PendingJoin> joins_;
   uint32_t matched_ = 0;
@@ -109,7 +165,7 @@ class Builder {
   Vec<Shape> output_;
   Vec<Gathered> group_keys_;
   Vec<Gathered> accumulators_;
-  bool failed_ = false;
+  std::optional<Refusal> refusal_;
 };
 
 }  // namespace millrace

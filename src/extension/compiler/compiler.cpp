@@ -29,55 +29,86 @@ Form form_for(Repr& repr, Use use, int16 length) {
   return repr.form();
 }
 
-uint16_t alignment_of(char code) {
-  return code == TYPALIGN_DOUBLE  ? ALIGNOF_DOUBLE
-         : code == TYPALIGN_INT   ? ALIGNOF_INT
-         : code == TYPALIGN_SHORT ? ALIGNOF_SHORT
-                                  : 1;
-}
-
 }  // namespace
 
 Value Compiler::compile(Expr* expression, const Scope* scope, Use use) {
   check_stack_depth();
-  const Value value = is_row_independent(expression) ? literal(expression) : dispatch(expression, scope, use);
-  if (!value && culprit_ == nullptr) culprit_ = expression;
+  CHECK_FOR_INTERRUPTS();
+  if (builder_.refusal()) return {};
+  const Value value = is_constant(expression) ? literal(expression) : dispatch(expression, scope, use);
+  if (!value) builder_.refuse({Refusal::kExpression, expression});
+  return value;
+}
+
+void Compiler::roll_back(Builder::Mark mark) {
+  builder_.roll_back(mark);
+  forked_.truncate(0);
+  known_to_read_row_.truncate(0);
+}
+
+// One search answers for all the nodes on its way, which are the next to be compiled. A search from each of them would
+// take the square of an expression's depth.
+bool Compiler::is_constant(Expr* expression) {
+  const auto is_known = [&] { return !known_to_read_row_.empty() && known_to_read_row_.last() == as_node(expression); };
+  if (!is_known() && is_row_independent(expression, &known_to_read_row_)) return true;
+  if (is_known()) known_to_read_row_.remove_last();
+  return false;
+}
+
+std::optional<uint32_t> Compiler::find_late_value(Expr* expression) {
+  const std::optional<uint32_t> number = late_values_.find(expression);
+  if (!number) builder_.refuse({Refusal::kLateValues});
+  return number;
+}
+
+Value Compiler::once(Expr* expression, const Scope* scope) {
+  for (const Forked& earlier : forked_) {
+    if (earlier.scope == scope && earlier.case_operand == case_operand_.id && builder_.is_at_hand(earlier.value) &&
+        equal(earlier.expression, expression)) {
+      return earlier.value;
+    }
+  }
+  const Value value = IsA(expression, BoolExpr)   ? logic(castNode(BoolExpr, expression), scope)
+                      : IsA(expression, CaseExpr) ? case_of(castNode(CaseExpr, expression), scope)
+                                                  : coalesce(castNode(CoalesceExpr, expression), scope);
+  if (value) forked_.add({expression, scope, case_operand_.id, value});
   return value;
 }
 
 Value Compiler::dispatch(Expr* expression, const Scope* scope, Use use) {
   switch (nodeTag(expression)) {
-    case T_Var: return variable(as<Var>(expression), scope, use);
-    case T_PlaceHolderVar: return compile(as<PlaceHolderVar>(expression)->phexpr, scope, use);
-    case T_RelabelType: return relabel(as<RelabelType>(expression), scope, use);
-    case T_FuncExpr: return call(as<FuncExpr>(expression)->funcid, as<FuncExpr>(expression)->args, expression, scope);
+    case T_Var: return variable(castNode(Var, expression), scope, use);
+    case T_PlaceHolderVar: return compile(castNode(PlaceHolderVar, expression)->phexpr, scope, use);
+    case T_RelabelType: return relabel(castNode(RelabelType, expression), scope, use);
+    case T_FuncExpr:
+      return call(castNode(FuncExpr, expression)->funcid, castNode(FuncExpr, expression)->args, expression, scope);
     case T_OpExpr:
-      set_opfuncid(as<OpExpr>(expression));
-      return call(as<OpExpr>(expression)->opfuncid, as<OpExpr>(expression)->args, expression, scope);
+      set_opfuncid(castNode(OpExpr, expression));
+      return call(castNode(OpExpr, expression)->opfuncid, castNode(OpExpr, expression)->args, expression, scope);
     case T_DistinctExpr:
     case T_NullIfExpr: return null_aware(as<OpExpr>(expression), scope);
-    case T_ScalarArrayOpExpr: return any_or_all(as<ScalarArrayOpExpr>(expression), scope);
-    case T_BoolExpr: return logic(as<BoolExpr>(expression), scope);
-    case T_BooleanTest: return boolean_test(as<BooleanTest>(expression), scope);
-    case T_NullTest: return null_test(as<NullTest>(expression), scope);
-    case T_CaseExpr: return case_of(as<CaseExpr>(expression), scope);
+    case T_ScalarArrayOpExpr: return any_or_all(castNode(ScalarArrayOpExpr, expression), scope);
+    case T_BoolExpr:
+    case T_CaseExpr:
+    case T_CoalesceExpr: return once(expression, scope);
+    case T_BooleanTest: return boolean_test(castNode(BooleanTest, expression), scope);
+    case T_NullTest: return null_test(castNode(NullTest, expression), scope);
     case T_CaseTestExpr: return case_operand_;
-    case T_CoalesceExpr: return coalesce(as<CoalesceExpr>(expression), scope);
-    case T_MinMaxExpr: return extreme(as<MinMaxExpr>(expression), scope);
+    case T_MinMaxExpr: return extreme(castNode(MinMaxExpr, expression), scope);
     default: return {};
   }
 }
 
 // A late value's representation must not depend on its value, since other participants may not know that yet.
 Value Compiler::literal(Expr* expression) {
-  Repr repr = repr_of(exprType(as<Node>(expression)), -1);
+  Repr repr = repr_of(exprType(as_node(expression)), -1);
   if (!IsA(expression, Const)) {
-    const std::optional<uint32_t> late = late_values_.find(expression);
+    const std::optional<uint32_t> late = find_late_value(expression);
     if (!late) return {};
     const std::optional<NullableDatum>& value = late_values_[*late].value;
     return builder_.constant(value ? encode(*value, repr) : Encoded{kFirstLateValue + *late}, repr);
   }
-  const NullableDatum value{as<Const>(expression)->constvalue, as<Const>(expression)->constisnull};
+  const NullableDatum value{castNode(Const, expression)->constvalue, castNode(Const, expression)->constisnull};
   const Encoded encoded = encode(value, repr);
   if (encoded.word == kUnfit) return {};
   if (repr.kind == Repr::kWide && encoded.bytes) {
@@ -94,9 +125,10 @@ Value Compiler::variable(const Var* variable, const Scope* scope, Use use) {
   }
   Repr repr = repr_of_expression(variable);
   if (variable->varno == INNER_VAR) {
-    const uint32_t index = scope->inner->attributes.add_once(variable->varattno);
-    if (index == scope->inner->reprs.size()) scope->inner->reprs.add(repr);
-    return builder_.fetch(scope->join, scope->inner->key_count + index, repr);
+    InnerLayout& layout = inner_[scope->join];
+    const uint32_t index = layout.attributes.add_once(variable->varattno);
+    if (index == layout.reprs.size()) layout.reprs.add(repr);
+    return builder_.fetch(scope->join, layout.orders.size() + index, repr);
   }
   if (variable->varattno == TableOidAttributeNumber) {
     return builder_.constant(relation_ == nullptr ? 0 : static_cast<int32>(RelationGetRelid(relation_)), repr);
@@ -130,12 +162,12 @@ Value Compiler::call(Oid function, List* arguments, Expr* whole, const Scope* sc
   }
   return found->lower(
       *found,
-      {builder_, {values.data(), count}, exprInputCollation(as<Node>(whole)), repr_of(exprType(as<Node>(whole)), -1)});
+      {builder_, {values.data(), count}, exprInputCollation(as_node(whole)), repr_of(exprType(as_node(whole)), -1)});
 }
 
 Value Compiler::relabel(const RelabelType* expression, const Scope* scope, Use use) {
   const Value value = compile(expression->arg, scope, use);
-  const Repr from = repr_of(exprType(as<Node>(expression->arg)), -1);
+  const Repr from = repr_of(exprType(as_node(expression->arg)), -1);
   const Repr to = repr_of(expression->resulttype, -1);
   return use == Use::kPresence || from == to || (from.is_numeric() && to.is_numeric()) ? value : Value{};
 }
@@ -143,11 +175,14 @@ Value Compiler::relabel(const RelabelType* expression, const Scope* scope, Use u
 Value Compiler::logic(const BoolExpr* expression, const Scope* scope) {
   Value result = compile(items<Expr>(expression->args)[0], scope);
   if (expression->boolop == NOT_EXPR) return builder_.apply(Op::logical_not, kBoolean, {result});
+  const bool is_and = expression->boolop == AND_EXPR;
+  builder_.fork();
   for (Expr* next : items<Expr>(expression->args).subspan(1)) {
-    result = builder_.apply(expression->boolop == AND_EXPR ? Op::logical_and : Op::logical_or, kBoolean,
-                            {result, compile(next, scope)});
+    if (!result) break;
+    builder_.settle(result, is_and ? kIfFalse : kIfTrue, result);
+    result = builder_.apply(is_and ? Op::logical_and : Op::logical_or, kBoolean, {result, compile(next, scope)});
   }
-  return result;
+  return builder_.rejoin(result);
 }
 
 Value Compiler::boolean_test(const BooleanTest* test, const Scope* scope) {
@@ -176,33 +211,53 @@ Value Compiler::either(Op op, std::optional<Value> condition, Value a, Value b) 
   if (a.is_literal && builder_.word_of(a) == kNull) a.repr = b.repr;
   if (b.is_literal && builder_.word_of(b) == kNull) b.repr = a.repr;
   if (a.repr != b.repr && a.repr.is_numeric()) {
-    a = to_wide(builder_, a);
-    b = to_wide(builder_, b);
+    a = builder_.to_wide(a);
+    b = builder_.to_wide(b);
   }
   return condition ? builder_.apply(op, a.repr, {*condition, a, b}) : builder_.apply(op, a.repr, {a, b});
 }
 
-// Every arm is computed for every row. The poison of an arm that is not chosen goes nowhere.
+Value Compiler::only_if(Value condition, Expr* value, const Scope* scope, Use use) {
+  builder_.fork();
+  builder_.settle(condition, kIfFalse | kIfNull, builder_.constant(kNull));
+  return builder_.rejoin(compile(value, scope, use));
+}
+
 Value Compiler::case_of(const CaseExpr* expression, const Scope* scope) {
-  const Value operand = expression->arg != nullptr ? compile(expression->arg, scope) : case_operand_;
-  Value result = compile(expression->defresult, scope);
-  const std::span arms = items<CaseWhen>(expression->args);
-  for (auto arm = arms.rbegin(); arm != arms.rend(); ++arm) {
-    const Value enclosing = std::exchange(case_operand_, operand);
-    const Value condition = compile((*arm)->expr, scope);
-    case_operand_ = enclosing;
-    result = either(Op::choose, condition, compile((*arm)->result, scope), result);
+  bool has_forked = false;
+  // A CASE in the place of an ELSE is more arms, and no deeper a fork.
+  for (;; expression = castNode(CaseExpr, expression->defresult)) {
+    const Value operand = expression->arg != nullptr ? compile(expression->arg, scope) : case_operand_;
+    for (const CaseWhen* arm : items<CaseWhen>(expression->args)) {
+      if (builder_.refusal()) return {};
+      const Value enclosing = std::exchange(case_operand_, operand);
+      const Value condition = compile(arm->expr, scope);
+      case_operand_ = enclosing;
+      // Every row evaluates the first condition, so what it loads stays at hand for other expressions.
+      if (!std::exchange(has_forked, true)) builder_.fork();
+      // The operand is evaluated, with whatever error, even if the arm does not read it.
+      if (expression->arg != nullptr && arm == linitial(expression->args))
+        builder_.settle(operand, 0, builder_.constant(kNull));
+      builder_.settle(condition, kIfTrue,
+                      IsA(arm->result, Const) ? compile(arm->result, scope)
+                                              : only_if(condition, arm->result, scope, Use::kCompute));
+    }
+    if (!IsA(expression->defresult, CaseExpr) || is_row_independent(expression->defresult))
+      return builder_.rejoin(compile(expression->defresult, scope));
   }
-  if (expression->arg == nullptr) return result;
-  // The operand is evaluated even if no arm reads it.
-  return either(Op::choose, builder_.apply(Op::is_null, kBoolean, {operand}), result, result);
 }
 
 Value Compiler::coalesce(const CoalesceExpr* expression, const Scope* scope) {
   Value result = compile(items<Expr>(expression->args)[0], scope);
-  for (Expr* next : items<Expr>(expression->args).subspan(1))
-    result = either(Op::coalesce, std::nullopt, result, compile(next, scope));
-  return result;
+  if (list_length(expression->args) == 2 && IsA(lsecond(expression->args), Const))
+    return either(Op::coalesce, std::nullopt, result, compile(items<Expr>(expression->args)[1], scope));
+  builder_.fork();
+  for (Expr* next : items<Expr>(expression->args).subspan(1)) {
+    if (!result) break;
+    builder_.settle(result, kIfTrue | kIfFalse, result);
+    result = compile(next, scope);
+  }
+  return builder_.rejoin(result);
 }
 
 // Of equal values the first is kept, and NULLs are passed over.
@@ -243,12 +298,13 @@ Value Compiler::any_or_all(ScalarArrayOpExpr* expression, const Scope* scope) {
                 expression->inputcollid,
                 expression->useOr,
                 compile(items<Expr>(expression->args)[0], scope),
-                get_base_element_type(exprType(as<Node>(array))),
+                get_base_element_type(exprType(as_node(array))),
                 std::nullopt,
-                0};
+                0,
+                relation_ == nullptr};
   if (IsA(array, Const)) {
-    test.array = NullableDatum{as<Const>(array)->constvalue, as<Const>(array)->constisnull};
-  } else if (const std::optional<uint32_t> late = late_values_.find(array)) {
+    test.array = NullableDatum{castNode(Const, array)->constvalue, castNode(Const, array)->constisnull};
+  } else if (const std::optional<uint32_t> late = find_late_value(array)) {
     test.array = late_values_[*late].value;
     test.stand_in = test.array ? kUnfit : kFirstLateValue + *late;
   } else {
@@ -258,29 +314,14 @@ Value Compiler::any_or_all(ScalarArrayOpExpr* expression, const Scope* scope) {
 }
 
 Value Compiler::all_of(List* quals, const Scope* scope) {
-  std::optional<Value> result;
-  for (Expr* qual : items<Expr>(quals)) {
-    const Value next = compile(qual, scope);
-    result = result ? builder_.apply(Op::choose, kBoolean, {*result, next, builder_.constant(0)}) : next;
+  Value result = compile(items<Expr>(quals)[0], scope);
+  if (list_length(quals) == 1) return result;
+  builder_.fork();
+  for (Expr* qual : items<Expr>(quals).subspan(1)) {
+    builder_.settle(result, kIfFalse | kIfNull, result);
+    result = compile(qual, scope);
   }
-  return result.value_or(builder_.constant(1, kBoolean));
-}
-
-void Compiler::filter(List* quals, const Scope* scope) {
-  for (Expr* qual : items<Expr>(quals)) builder_.filter(compile(qual, scope));
-}
-
-Program* Compiler::finish() {
-  auto* program = make<Program>();
-  if (!builder_.finish(*program)) return nullptr;
-  if (relation_ == nullptr) return program;
-  TupleDesc description = RelationGetDescr(relation_);
-  for (int i = 0; i < description->natts; ++i) {
-    const FormData_pg_attribute* stored = TupleDescAttr(description, i);
-    if (stored->attlen < -1) return nullptr;
-    program->attributes[program->attribute_count++] = {stored->attlen, alignment_of(stored->attalign)};
-  }
-  return program;
+  return builder_.rejoin(result);
 }
 
 }  // namespace millrace

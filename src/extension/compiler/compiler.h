@@ -1,5 +1,4 @@
-// Compiles expressions. The planner runs it to learn what the device can do; the executor runs it on the finished
-// plan, so that a program and the fallback that stands in for it come from the same expressions.
+// Compiles expressions. Whole programs come from recipe.h.
 #pragma once
 
 #include "extension/compiler/builder.h"
@@ -7,11 +6,15 @@
 
 namespace millrace {
 
-// The columns of a join's inner side that programs read, after its keys.
-struct InnerColumns {
-  uint32_t key_count;
+// The rows of a join's table: its keys, and then the columns of the inner side that the program reads.
+struct InnerLayout {
+  Vec<Order> orders;
+  Vec<Repr> key_reprs;
   Vec<AttrNumber> attributes;
   Vec<Repr> reprs;
+
+  bool operator==(const InnerLayout&) const = default;
+  uint32_t width() const { return orders.size() + reprs.size(); }
 };
 
 // A plan node whose expressions are compiled. Its OUTER_VARs are the target list of the node below, and the lowest
@@ -19,8 +22,7 @@ struct InnerColumns {
 struct Scope {
   const Plan* plan;
   const Scope* below;
-  uint32_t join;  // for a hash join, its number and its inner side
-  InnerColumns* inner;
+  uint32_t join;  // for a hash join, its number
 };
 
 enum class Use : uint8_t {
@@ -35,24 +37,30 @@ class Compiler {
   Compiler(LateValues& late_values, Relation relation) : late_values_(late_values), relation_(relation) {}
 
   Builder& builder() { return builder_; }
+  InnerLayout& inner(uint32_t join) { return inner_[join]; }
+  // An invalid value comes with a refusal in the builder.
   Value compile(Expr* expression, const Scope* scope, Use use = Use::kCompute);
-  Value column(AttrNumber attribute, Use use);
+  void roll_back(Builder::Mark mark);
   // As ExecQual does it: a NULL ends the evaluation too.
   Value all_of(List* quals, const Scope* scope);
-  void filter(List* quals, const Scope* scope);
-
-  // In the current memory context; null if the device cannot run it.
-  Program* finish();
-  void refuse(Expr* expression) {
-    builder_.fail();
-    if (culprit_ == nullptr) culprit_ = expression;
-  }
-  // The innermost expression that failed to compile.
-  Expr* culprit() const { return culprit_; }
+  // NULL for the rows whose condition is not true, which do not evaluate `value`.
+  Value only_if(Value condition, Expr* value, const Scope* scope, Use use);
 
  private:
+  // An expression that forks. The builder cannot see that two of them are the same.
+  struct Forked {
+    Expr* expression;
+    const Scope* scope;
+    uint32_t case_operand;
+    Value value;
+  };
+
+  bool is_constant(Expr* expression);
+  Value once(Expr* expression, const Scope* scope);
+  std::optional<uint32_t> find_late_value(Expr* expression);
   Value dispatch(Expr* expression, const Scope* scope, Use use);
   Value variable(const Var* variable, const Scope* scope, Use use);
+  Value column(AttrNumber attribute, Use use);
   Value literal(Expr* expression);
   Value call(Oid function, List* arguments, Expr* whole, const Scope* scope);
   Value relabel(const RelabelType* expression, const Scope* scope, Use use);
@@ -72,7 +80,9 @@ class Compiler {
   Relation relation_;
   Value case_operand_;
   Vec<std::array<int, 2>> planned_columns_;
-  Expr* culprit_ = nullptr;
+  InnerLayout inner_[kMaxJoins];
+  Vec<const Node*> known_to_read_row_;
+  Vec<Forked> forked_;
 };
 
 }  // namespace millrace

@@ -37,8 +37,6 @@ std::optional<Comparison> comparison_of(Oid function, Oid collation);
 std::optional<Order> order_of_type(Oid type, Oid collation);
 Value compare(Builder& builder, Comparison comparison, Value a, Value b);
 
-// Numerics of different representations meet as wide ones.
-Value to_wide(Builder& builder, Value value);
 // A numeric in the representation of `model`, if it is a constant that fits that exactly.
 Value constant_like(Builder& builder, Value value, Repr model);
 

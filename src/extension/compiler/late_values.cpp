@@ -2,6 +2,7 @@
 
 extern "C" {
 #include "executor/executor.h"
+#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "utils/datum.h"
@@ -12,9 +13,14 @@ extern "C" {
 namespace millrace {
 namespace {
 
-// `in_case` is not null below a node that gives its CaseTestExprs their value.
-bool depends_on_row(Node* node, void* in_case) {
-  if (node == nullptr) return false;
+struct Search {
+  bool in_case;  // below a node that gives its CaseTestExprs their value
+  Vec<const Node*>* path;
+};
+
+bool depends_on_row(Node* node, void* context);
+
+bool reads_row(Node* node, Search& search) {
   switch (nodeTag(node)) {
     case T_Var:
     case T_PlaceHolderVar:
@@ -25,30 +31,45 @@ bool depends_on_row(Node* node, void* in_case) {
     case T_SubPlan:
     case T_AlternativeSubPlan:
     case T_CurrentOfExpr: return true;
-    case T_CaseTestExpr: return in_case == nullptr;
-    case T_CaseExpr:
-      if (as<CaseExpr>(node)->arg == nullptr) break;
-      if (depends_on_row(as<Node>(as<CaseExpr>(node)->arg), in_case)) return true;
-      return compat::walk(as<Node>(as<CaseExpr>(node)->args), depends_on_row, node) ||
-             depends_on_row(as<Node>(as<CaseExpr>(node)->defresult), in_case);
-    case T_ArrayCoerceExpr: return depends_on_row(as<Node>(as<ArrayCoerceExpr>(node)->arg), in_case);
-    default: break;
+    case T_CaseTestExpr: return !search.in_case;
+    case T_CaseExpr: {
+      const CaseExpr* whole = castNode(CaseExpr, node);
+      Search in_arm{true, search.path};
+      const auto arm_depends = [&](const CaseWhen* arm) {
+        return depends_on_row(as_node(arm->expr), whole->arg != nullptr ? &in_arm : &search) ||
+               depends_on_row(as_node(arm->result), &search);
+      };
+      return depends_on_row(as_node(whole->arg), &search) ||
+             std::ranges::any_of(items<CaseWhen>(whole->args), arm_depends) ||
+             depends_on_row(as_node(whole->defresult), &search);
+    }
+    case T_ArrayCoerceExpr: return depends_on_row(as_node(castNode(ArrayCoerceExpr, node)->arg), &search);
+    default: return compat::walk(node, depends_on_row, &search);
   }
-  return compat::walk(node, depends_on_row, in_case);
+}
+
+bool depends_on_row(Node* node, void* context) {
+  auto& search = *static_cast<Search*>(context);
+  check_stack_depth();
+  if (node == nullptr || !reads_row(node, search)) return false;
+  if (search.path != nullptr && !IsA(node, List)) search.path->add(node);
+  return true;
 }
 
 }  // namespace
 
-bool is_row_independent(Expr* expression) {
-  return !depends_on_row(as<Node>(expression), nullptr) && !contain_volatile_functions(as<Node>(expression)) &&
-         !expression_returns_set(as<Node>(expression));
+bool is_row_independent(Expr* expression, Vec<const Node*>* path) {
+  Search search{false, path};
+  return IsA(expression, Const) ||
+         (!depends_on_row(as_node(expression), &search) && !contain_volatile_functions(as_node(expression)) &&
+          !expression_returns_set(as_node(expression)));
 }
 
 bool LateValues::is_harmless(const Expr* expression) const {
-  if (IsA(expression, RelabelType)) return is_harmless(as<const RelabelType>(expression)->arg);
-  if (IsA(expression, FuncExpr)) return as<const FuncExpr>(expression)->funcid == F_NOW;
+  if (IsA(expression, RelabelType)) return is_harmless(castConstNode(RelabelType, expression)->arg);
+  if (IsA(expression, FuncExpr)) return castConstNode(FuncExpr, expression)->funcid == F_NOW;
   if (!IsA(expression, Param)) return IsA(expression, SQLValueFunction);
-  const auto* parameter = as<const Param>(expression);
+  const auto* parameter = castConstNode(Param, expression);
   if (parameter->paramkind == PARAM_EXEC)
     return node_->state->es_param_exec_vals[parameter->paramid].execPlan == nullptr;
   // A language's hook can fail, as PL/pgSQL's does for a field of an unassigned record. Asked speculatively, it
@@ -62,6 +83,7 @@ bool LateValues::is_harmless(const Expr* expression) const {
 }
 
 std::optional<uint32_t> LateValues::find(Expr* expression) {
+  ++uses_;
   const auto index = static_cast<uint32_t>(
       std::ranges::find_if(entries_, [&](const Entry& entry) { return equal(entry.expression, expression); }) -
       entries_.begin());
@@ -89,7 +111,7 @@ bool LateValues::fill(uint64_t reached) {
       value.value = ExecEvalExpr(state, node_->ps_ExprContext, &value.isnull);
       int16 length = 0;
       bool by_value = false;
-      get_typlenbyval(exprType(as<Node>(entries_[i].expression)), &length, &by_value);
+      get_typlenbyval(exprType(as_node(entries_[i].expression)), &length, &by_value);
       if (!value.isnull) value.value = datumCopy(value.value, by_value, length);
       entries_[i].value = value;
     });

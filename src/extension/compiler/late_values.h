@@ -10,8 +10,9 @@ extern "C" {
 
 namespace millrace {
 
-// Whether an expression can be a late value.
-bool is_row_independent(Expr* expression);
+// Whether an expression can be a late value. If it reads the row, `path` gains the nodes on the way to where it does,
+// the outermost last.
+bool is_row_independent(Expr* expression, Vec<const Node*>* path = nullptr);
 
 class LateValues {
  public:
@@ -26,6 +27,9 @@ class LateValues {
   // Nothing past kMaxLateValues.
   std::optional<uint32_t> find(Expr* expression);
   const Entry& operator[](uint32_t index) const { return entries_[index]; }
+  uint64_t uses() const { return uses_; }  // the calls of find()
+  uint32_t size() const { return entries_.size(); }
+  void truncate(uint32_t size) { entries_.truncate(size); }
   bool any_unset() const;
   // Evaluates those in a bit mask, and says whether any was unset.
   bool fill(uint64_t reached);
@@ -36,6 +40,7 @@ class LateValues {
   PlanState* node_;
   MemoryContext memory_;
   Vec<Entry> entries_;
+  uint64_t uses_ = 0;
 };
 
 }  // namespace millrace

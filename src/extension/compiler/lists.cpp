@@ -74,6 +74,12 @@ Value search(Builder& builder, const ListTest& test, Order order) {
   Value list;
   if (Vec<NullableDatum> elements; test.array && test.array->isnull) {
     list = builder.constant(kNull);
+  } else if (test.array && test.is_only_planned) {
+    ArrayType* array = DatumGetArrayTypeP(test.array->value);
+    const int count = ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array));
+    if (count <= kMaxListLength)
+      list = builder.unfilled_table(is_text ? Shape::kTexts : Shape::kTable,
+                                    count * sizeof(Word) + (is_text ? ARR_SIZE(array) : 0));
   } else if (test.array && elements_of(test.array->value, kMaxListLength, elements)) {
     list = is_text ? text_list(builder, elements, element, order == Order::kPadded)
                    : word_list(builder, elements, element, test.value.repr);
@@ -104,11 +110,13 @@ Value expand(Builder& builder, const ListTest& test) {
     return test.stand_in != 0 ? regardless(builder, test.value, test.stand_in) : Value{};
   }
   Value result = regardless(builder, test.value, test.any ? 0 : 1);
+  builder.fork();
   for (const NullableDatum element : elements) {
+    builder.settle(result, test.any ? kIfTrue : kIfFalse, result);
     result =
         builder.apply(test.any ? Op::logical_or : Op::logical_and, kBoolean, {result, against(encode(element, repr))});
   }
-  return result;
+  return builder.rejoin(result);
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ struct ListTest {
   std::optional<NullableDatum> array;
   // For a late value, the poison that stands for an array which is unset or which the device cannot hold; otherwise 0.
   Word stand_in;
+  bool is_only_planned;  // the program will never run, so a long list need not be sorted
 };
 
 Value compile_list_test(Builder& builder, const ListTest& test);

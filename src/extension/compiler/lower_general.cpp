@@ -37,7 +37,7 @@ Value compare_numerics(Builder& builder, Op op, Value a, Value b) {
   a = constant_like(builder, a, b.repr);
   b = constant_like(builder, b, a.repr);
   if (a.repr.kind == Repr::kDecimal && a.repr == b.repr) return builder.apply(op, kBoolean, {a, b});
-  const Value side = builder.apply(Op::wide_compare, kBigint, {to_wide(builder, a), to_wide(builder, b)});
+  const Value side = builder.apply(Op::wide_compare, kBigint, {builder.to_wide(a), builder.to_wide(b)});
   return builder.apply(op, kBoolean, {side, builder.constant(0)});
 }
 

@@ -28,19 +28,10 @@ Value round_to(Builder& builder, Value value, Value places, Rounding rounding) {
                            {value, builder.constant(power_of_ten(value.repr.scale - to))}, 64);
     }
   }
-  return builder.apply(Op::wide_round, kWide, {to_wide(builder, value), places}, static_cast<int>(rounding));
+  return builder.apply(Op::wide_round, kWide, {builder.to_wide(value), places}, static_cast<int>(rounding));
 }
 
 }  // namespace
-
-Value to_wide(Builder& builder, Value value) {
-  if (!is_decimal(value)) return value;
-  const std::optional<Word> known = builder.word_of(value);
-  if (!known) return builder.apply(Op::decimal_to_wide, kWide, {value}, value.repr.scale);
-  if (is_special(*known)) return value.as(kWide);
-  const Cell cell = cell_of({*known, value.repr.scale});
-  return builder.constant(Encoded{0, Bytes{as<const uint8_t>(&cell), sizeof cell}}, kWide);
-}
 
 Value constant_like(Builder& builder, Value value, Repr model) {
   if (model.kind != Repr::kDecimal || !value.is_constant() || value.repr == model) return value;
@@ -78,18 +69,18 @@ Value numeric(const Function& function, const Call& call) {
       default: break;
     }
   }
-  if (call.arguments.size() == 1) return builder.apply(function.op, kWide, {to_wide(builder, a)});
-  return builder.apply(function.op, kWide, {to_wide(builder, a), to_wide(builder, b)});
+  if (call.arguments.size() == 1) return builder.apply(function.op, kWide, {builder.to_wide(a)});
+  return builder.apply(function.op, kWide, {builder.to_wide(a), builder.to_wide(b)});
 }
 
 // A bigint is often cast because its products would overflow.
 Value numeric_from_integer(const Function& /*function*/, const Call& call) {
   const Value number = call.arguments[0].as(decimal(0));
-  return call.arguments[0].repr.length == 8 ? to_wide(call.builder, number) : number;
+  return call.arguments[0].repr.length == 8 ? call.builder.to_wide(number) : number;
 }
 
 Value numeric_cast(const Function& function, const Call& call) {
-  const Value wide = to_wide(call.builder, call.arguments[0]);
+  const Value wide = call.builder.to_wide(call.arguments[0]);
   return integer(function, {call.builder, {&wide, 1}, call.collation, call.result});
 }
 
@@ -100,7 +91,7 @@ Value numeric_typmod(const Function& /*function*/, const Call& call) {
       is_special(typmod) ? std::nullopt : millrace::numeric_typmod(static_cast<int32>(typmod));
   if (!limits || limits->scale < 0) return {};
   const Value rounded = round_to(builder, call.arguments[0], builder.constant(limits->scale), Rounding::kNearest);
-  return builder.apply(Op::wide_limit_digits, kWide, {to_wide(builder, rounded)}, std::min(limits->precision, 255));
+  return builder.apply(Op::wide_limit_digits, kWide, {builder.to_wide(rounded)}, std::min(limits->precision, 255));
 }
 
 Value numeric_round(const Function& function, const Call& call) {

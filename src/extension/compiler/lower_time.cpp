@@ -34,12 +34,13 @@ std::span<const Word> session_zone() {
     add(INT64_MAX, 0);
   } else {
     pg_time_t at = kEpoch - kReach;
-    while (at < kEpoch + kReach && count + 4 <= kMostWords) {
-      long after = 0;
+    for (long after = 0; at < kEpoch + kReach && count + 4 <= kMostWords;) {
+      const long announced = after;
       int daylight = 0;
       pg_time_t boundary = 0;
       const int found = pg_next_dst_boundary(&at, &offset, &daylight, &boundary, &after, &daylight, session_timezone);
-      if (found < 0) break;
+      // Two changes at one instant would not fit the table.
+      if (found < 0 || (count > 0 && offset != announced)) break;
       add((at - kEpoch) * USECS_PER_SEC, offset);
       at = found == 0 ? kEpoch + kReach : boundary;
     }

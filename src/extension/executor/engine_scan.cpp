@@ -3,14 +3,11 @@
 namespace millrace {
 namespace {
 
-bool post_program(Link& link, Relation relation, LateValues& late_values, Recipe& recipe) {
-  Compiler compiler(late_values, relation);
-  recipe.compile(compiler);
-  const Program* program = compiler.finish();
-  if (program == nullptr) return false;
-  link.control().program = *program;
-  std::ranges::copy(compiler.builder().constant_bytes(), link.control().data);
-  return true;
+Link& with_program(Link& link, const Compiled& compiled) {
+  Assert(!compiled.refusal);
+  link.control().program = *compiled.program;
+  std::ranges::copy(compiled.constant_bytes, link.control().data);
+  return link;
 }
 
 }  // namespace
@@ -40,20 +37,15 @@ const Word* ChunkRows::next_row(uint32_t limit) {
   return nullptr;
 }
 
-EngineScan* EngineScan::begin(Link& link, RoutedTable table, LateValues& late_values, Recipe& recipe,
-                              ScanRequest request) {
-  return post_program(link, table.relation, late_values, recipe)
-             ? make<EngineScan>(link, table, late_values, recipe, request)
-             : nullptr;
-}
-
-EngineScan::EngineScan(Link& link, RoutedTable table, LateValues& late_values, Recipe& recipe, ScanRequest request)
-    : link_(link),
+EngineScan::EngineScan(Link& link, RoutedTable table, LateValues& late_values, const Recipe& recipe,
+                       const Compiled& compiled, ScanRequest request)
+    : link_(with_program(link, compiled)),
       table_(table),
       late_values_(late_values),
       recipe_(recipe),
+      layout_(compiled.layout),
       memory_(CurrentMemoryContext),
-      router_(link, table, request, link.control().program.sink == Sink::kRows && !request.eager_fill),
+      router_(link, table, request, recipe.sink == Sink::kRows && !request.eager_fill),
       progress_(table.relation, table.claims->block_count, *table.counters) {
   if (late_values.any_unset()) router_.pace().on_late_values_unset();
 }
@@ -64,10 +56,21 @@ void EngineScan::avoid_handing_back(double bytes_per_block, double matches_per_b
   router_.pace().expect(bytes_per_block, matches_per_block);
 }
 
-// Should the values not fit a program, the old one stays, and goes on handing its rows back.
+// Chunks of the old program are still in flight, so the new one must put out the same.
+bool EngineScan::reload() {
+  return with_scratch_memory([&] {
+    const Compiled compiled = compile(recipe_, late_values_);
+    if (compiled.refusal || compiled.layout != layout_) return false;
+    with_program(link_, compiled);
+    return router_.reload();
+  });
+}
+
+// Should the values not fit a program, the old one stays, and goes on handing back the rows that reach them.
 void EngineScan::set_late_values() {
-  if (!late_values_.fill(reached_) || !post_program(link_, table_.relation, late_values_, recipe_)) return;
-  router_.reload();
+  if (!is_reloadable_ || !late_values_.fill(reached_)) return;
+  is_reloadable_ = reload();
+  if (!is_reloadable_) return router_.give_up_on_late_values();
   if (late_values_.any_unset()) return;
   router_.pace().on_late_values_set();
   router_.set_trials(0);

@@ -2,20 +2,11 @@
 // router.
 #pragma once
 
-#include "extension/compiler/compiler.h"
+#include "extension/compiler/recipe.h"
 #include "extension/scan/router.h"
 #include "extension/stats/progress.h"
 
 namespace millrace {
-
-// Says what a program does. It is compiled again whenever late values have been set.
-class Recipe {
- public:
-  virtual void compile(Compiler& compiler) = 0;
-
- protected:
-  ~Recipe() = default;
-};
 
 // Walks a finished chunk's output rows and handed-back rows.
 class ChunkRows {
@@ -28,6 +19,14 @@ class ChunkRows {
   // The position of the next row handed back, or UINT32_MAX.
   uint32_t mark() const { return mark_; }
   void skip_mark() { mark_ = find_mark(mark_ + 1); }
+
+  // Calls visit(block, first line, bits) for each run of 64 lines that has a row handed back.
+  template <class Visit>
+  void each_word_of_marks(Visit visit) const {
+    for (uint32_t word = 0; word < mark_words_; ++word) {
+      if (tray_->marks[word] != 0) visit(block_at(word * 64), line_at(word * 64), tray_->marks[word]);
+    }
+  }
 
   const uint8_t* base() const { return tray_->rows; }
   BlockNumber block_at(uint32_t position) const { return first_ + position / positions_per_block(BLCKSZ); }
@@ -47,28 +46,31 @@ class ChunkRows {
 
 class EngineScan {
  public:
-  // Null if the recipe gives no program that the device can run. Allocates in the current memory context.
-  static EngineScan* begin(Link& link, RoutedTable table, LateValues& late_values, Recipe& recipe,
-                           ScanRequest request = {});
-
-  EngineScan(Link& link, RoutedTable table, LateValues& late_values, Recipe& recipe, ScanRequest request);
+  // `compiled` is the recipe's, which is compiled again whenever late values have been set. Allocates in the current
+  // memory context.
+  EngineScan(Link& link, RoutedTable table, LateValues& late_values, const Recipe& recipe, const Compiled& compiled,
+             ScanRequest request = {});
   // As Router::next. The rows of the last chunk must have been dealt with: late values that they reached are now set.
   std::optional<FinishedChunk> next();
   // For a pipeline, where one row handed back makes PostgreSQL build the inner sides again.
   void avoid_handing_back(double bytes_per_block, double matches_per_block);
+  std::optional<Outlook> outlook() const { return router_.outlook(); }
   uint32_t cached_blocks() const { return router_.cached_blocks(); }
 
  private:
+  bool reload();
   void set_late_values();
 
   Link& link_;
   RoutedTable table_;
   LateValues& late_values_;
-  Recipe& recipe_;
+  const Recipe recipe_;
+  const Layout layout_;
   MemoryContext memory_;
   Router router_;
   Progress progress_;
   uint64_t reached_ = 0;
+  bool is_reloadable_ = true;
 };
 
 }  // namespace millrace

@@ -14,10 +14,9 @@ Fallback::Fallback(PlanState* root) : root_(root), input_(root) {
   }
   for (PlanState* node = root; node != input_; node = outerPlanState(node)) spine.add(node);
   for (uint32_t i = spine.size(); i-- > 0;) {
-    if (IsA(spine[i], HashJoinState)) understood_ &= joins_.extend(1)->begin(as<HashJoinState>(spine[i]));
-    if (IsA(spine[i], ResultState)) understood_ &= as<Result>(spine[i]->plan)->resconstantqual == nullptr;
+    if (IsA(spine[i], HashJoinState)) joins_.extend(1)->begin(castNode(HashJoinState, spine[i]));
+    if (IsA(spine[i], ResultState)) understood_ &= castNode(Result, spine[i]->plan)->resconstantqual == nullptr;
   }
-  understood_ &= joins_.size() <= kMaxJoins;
   Vec<PlanState*> above;
   find_sources(root, above);
 }
@@ -28,14 +27,13 @@ void Fallback::find_sources(PlanState* node, Vec<PlanState*>& above) {
   if (is_plan_of(node->plan, kSourcePlan)) {
     const Scope* scope = nullptr;
     for (uint32_t i = above.size(), join = 0; i-- > 0;) {
-      const bool joins = IsA(above[i], HashJoinState);
-      scope = make<Scope>(Scope{above[i]->plan, scope, join, joins ? &joins_[join].columns : nullptr});
-      join += joins;
+      scope = make<Scope>(Scope{above[i]->plan, scope, join});
+      join += IsA(above[i], HashJoinState);
     }
     Source::of(node).top = scope;
     sources_.add(&Source::of(node));
   } else if (IsA(node, AppendState)) {
-    for (PlanState* child : std::span(as<AppendState>(node)->appendplans, as<AppendState>(node)->as_nplans))
+    for (PlanState* child : std::span(castNode(AppendState, node)->appendplans, castNode(AppendState, node)->as_nplans))
       find_sources(child, above);
   } else if (outerPlanState(node) != nullptr) {
     find_sources(outerPlanState(node), above);
@@ -43,22 +41,21 @@ void Fallback::find_sources(PlanState* node, Vec<PlanState*>& above) {
   above.remove_last();
 }
 
-void Fallback::compile(Compiler& compiler, const Source& source, PipelineOutput& output) const {
-  Vec<const Scope*> scopes;
-  for (const Scope* scope = source.top; scope != nullptr; scope = scope->below) scopes.add(scope);
-  compiler.filter(source.leaf.plan()->qual, scopes[scopes.size() - 1]);
-  for (uint32_t i = scopes.size(); i-- > 0;) {
-    if (scopes[i]->inner != nullptr) joins_[scopes[i]->join].compile(compiler, scopes[i]);
+Recipe Fallback::recipe_for(const Source& source) const {
+  Vec<JoinRecipe> joins;
+  joins.extend(joins_.size());
+  const Scope* scope = source.top;
+  for (; scope->below != nullptr; scope = scope->below) {
+    if (IsA(scope->plan, HashJoin)) joins[scope->join] = joins_[scope->join].recipe(scope);
   }
-  Vec<Expr*> targets;
-  for (TargetEntry* entry : items<TargetEntry>(root_->plan->targetlist)) targets.add(entry->expr);
-  if (aggregates()) return output.groups.compile(compiler, targets, source.top);
-  compiler.builder().start_row(Sink::kRows);
-  for (Expr* target : targets) {
-    const Value value = compiler.compile(target, source.top, Use::kPassOn);
-    compiler.builder().store(value);
-    output.columns.add(value.repr);
-  }
+  Assert(!source.leaf.has_backend_quals());
+  return {.relation = source.leaf.relation(),
+          .quals = source.leaf.device_quals,
+          .table_scope = scope,
+          .joins = joins,
+          .sink = aggregates() ? Sink::kGroups : Sink::kRows,
+          .outputs = expressions_of(root_->plan->targetlist),
+          .output_scope = source.top};
 }
 
 Vec<Source*> Fallback::call_roll() const {

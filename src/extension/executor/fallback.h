@@ -1,17 +1,10 @@
 // A pipeline's fallback plan, taken apart: a Partial Aggregate or not, hash joins, and below them the sources.
 #pragma once
 
-#include "extension/compiler/aggregates.h"
 #include "extension/executor/inner_side.h"
 #include "extension/executor/source_node.h"
 
 namespace millrace {
-
-// How to read what a pipeline's program puts out.
-struct PipelineOutput {
-  PartialGroups groups;
-  Vec<Repr> columns;
-};
 
 class Fallback {
  public:
@@ -24,7 +17,8 @@ class Fallback {
   std::span<InnerSide> joins() const { return joins_; }
   std::span<Source* const> all_sources() const { return sources_; }
 
-  void compile(Compiler& compiler, const Source& source, PipelineOutput& output) const;
+  // The work that the fallback does on one source, for the engine.
+  Recipe recipe_for(const Source& source) const;
   // The sources that this execution scans, in the order in which the fallback reads them.
   Vec<Source*> call_roll() const;
   // Before the fallback runs: the engine's side has read its sources and its inner sides.

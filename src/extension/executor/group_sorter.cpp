@@ -18,7 +18,7 @@ GroupSorter::GroupSorter(TupleDesc rows, List* targets) : row_(MakeSingleTupleTa
   Vec<bool> nulls_first;
   for (TargetEntry* entry : items<TargetEntry>(targets)) {
     if (IsA(entry->expr, Aggref)) continue;
-    const Oid type = getBaseType(exprType(as<Node>(entry->expr)));
+    const Oid type = getBaseType(exprType(as_node(entry->expr)));
     columns.add(entry->resno);
     operators.add(lookup_type_cache(type, TYPECACHE_LT_OPR)->lt_opr);
     // The keys are equal only if their bytes are, so the cheapest collation serves.

@@ -1,12 +1,9 @@
 #include "extension/executor/inner_side.h"
 
-#include "extension/compiler/functions.h"
 #include "extension/executor/scan_node.h"
 
 extern "C" {
 #include "executor/executor.h"
-#include "nodes/nodeFuncs.h"
-#include "utils/lsyscache.h"
 }
 
 namespace millrace {
@@ -45,106 +42,68 @@ class RowSender {
   size_t heap_start_ = kControlBytes;
 };
 
-Value convert(Builder& builder, Value value, Repr wanted) {
-  if (wanted.kind == Repr::kWide) value = to_wide(builder, value);
-  return value.repr == wanted ? value : Value{};
-}
-
 }  // namespace
 
-std::optional<JoinKind> join_kind_of(JoinType type) {
-  switch (type) {
-    case JOIN_INNER: return JoinKind::kInner;
-    case JOIN_LEFT: return JoinKind::kLeft;
-    case JOIN_SEMI: return JoinKind::kSemi;
-    case JOIN_ANTI: return JoinKind::kAnti;
-    default: return std::nullopt;
-  }
-}
-
-bool InnerSide::begin(HashJoinState* state) {
+void InnerSide::begin(HashJoinState* state) {
   join = state;
-  List* keys = as<Hash>(hash()->plan)->hashkeys;
-  if (list_length(keys) > static_cast<int>(kMaxJoinKeys) || !join_kind_of(plan()->join.jointype)) return false;
-  key_states = ExecInitExprList(keys, hash());
-  columns.attributes.extend(0);
-  columns.reprs.extend(0);
-  for (Node* key : items<Node>(keys)) {
-    const int i = static_cast<int>(columns.key_count++);
-    const std::optional<Comparison> equality =
-        comparison_of(get_opcode(list_nth_oid(plan()->hashoperators, i)), list_nth_oid(plan()->hashcollations, i));
-    if (!equality) return false;
-    orders[i] = equality->order;
-    key_reprs[i] = repr_of(exprType(key), exprTypmod(key));
-  }
+  key_states = ExecInitExprList(keys(), hash());
   // The fallback must join against the very rows that the engine got.
-  if (IsA(rows(), MaterialState)) as<MaterialState>(rows())->eflags |= EXEC_FLAG_REWIND;
-  return true;
+  if (IsA(rows(), MaterialState)) castNode(MaterialState, rows())->eflags |= EXEC_FLAG_REWIND;
 }
 
-void InnerSide::compile(Compiler& compiler, const Scope* scope) {
-  Builder& builder = compiler.builder();
-  JoinKey keys[kMaxJoinKeys];
-  for (uint32_t i = 0; i < columns.key_count; ++i) {
-    Value key = compiler.compile(items<Expr>(plan()->hashkeys)[i], scope);
-    if (key.repr.is_numeric()) {
-      const bool same_scale = key.repr.kind == Repr::kDecimal && key.repr == key_reprs[i];
-      orders[i] = same_scale ? Order::kWord : Order::kWide;
-      if (!same_scale) std::tie(key, key_reprs[i]) = std::pair(to_wide(builder, key), kWide);
-    }
-    keys[i] = {key, orders[i]};
-  }
-  builder.probe(join_kind_of(plan()->join.jointype).value_or(JoinKind::kInner), {keys, columns.key_count});
-  List* residual = plan()->join.joinqual;
-  builder.match(residual == NIL ? std::nullopt : std::optional(compiler.all_of(residual, scope)));
-  compiler.filter(plan()->join.plan.qual, scope);
-  if (columns.key_count + columns.reprs.size() > kMaxColumns) builder.fail();
+JoinRecipe InnerSide::recipe(const Scope* scope) const {
+  const std::optional<JoinKind> kind = join_kind_of(plan()->join.jointype);
+  Assert(kind);
+  return {*kind,
+          plan()->hashkeys,
+          keys(),
+          plan()->hashoperators,
+          plan()->hashcollations,
+          plan()->join.joinqual,
+          plan()->join.plan.qual,
+          scope};
 }
 
 JoinTableShape InnerSide::shape() const {
   JoinTableShape shape{};
-  shape.key_count = columns.key_count;
-  for (uint32_t i = 0; i < columns.key_count; ++i) {
-    shape.keys[i] = orders[i];
-    shape.row.columns[shape.row.count++] = shape_of(orders[i]);
+  for (const Order order : layout->orders) {
+    shape.keys[shape.key_count++] = order;
+    shape.row.columns[shape.row.count++] = shape_of(order);
   }
-  for (const Repr repr : columns.reprs) shape.row.columns[shape.row.count++] = repr.shape();
+  for (const Repr repr : layout->reprs) shape.row.columns[shape.row.count++] = repr.shape();
   return shape;
 }
 
 // A key that the device cannot hold hands its row back, and so reaches the table by way of build().
-void InnerSide::compile_feed(Compiler& compiler, const Scope* scan) const {
-  Builder& builder = compiler.builder();
-  const Scope scope{hash()->plan, scan, 0, nullptr};
-  builder.start_row(Sink::kJoinTable);
-  for (uint32_t i = 0; i < columns.key_count; ++i) {
-    builder.store(
-        convert(builder, compiler.compile(items<Expr>(as<Hash>(hash()->plan)->hashkeys)[i], &scope), key_reprs[i]));
-  }
-  for (uint32_t i = 0; i < columns.reprs.size(); ++i) {
-    Expr* column = items<TargetEntry>(scan->plan->targetlist)[columns.attributes[i] - 1]->expr;
-    builder.store(convert(builder, compiler.compile(column, scan), columns.reprs[i]));
-  }
+void InnerSide::end_in_table(Recipe& scan) const {
+  scan.sink = Sink::kJoinTable;
+  scan.use = Use::kCompute;
+  scan.table = layout;
+  scan.output_scope = make<Scope>(Scope{hash()->plan, scan.table_scope, 0});
+  scan.outputs = list_copy(keys());
+  for (const AttrNumber attribute : layout->attributes)
+    scan.outputs = lappend(
+        scan.outputs, makeVarFromTargetEntry(OUTER_VAR, items<TargetEntry>(rows()->plan->targetlist)[attribute - 1]));
 }
 
 std::optional<uint64_t> InnerSide::build(Link& link, uint64_t job, uint32_t number, ExprContext* context) const {
   if (is_plan_of(rows()->plan, kScanPlan)) feed_join_table(rows(), {this, job, number});
-  RowSender sender(link, number, columns.key_count + columns.reprs.size());
+  RowSender sender(link, number, layout->width());
   Encoded values[kMaxColumns];
   for (TupleTableSlot* row = ExecProcNode(rows()); !TupIsNull(row); row = ExecProcNode(rows())) {
     ResetExprContext(context);
     context->ecxt_outertuple = row;
     const bool can_match = within(context->ecxt_per_tuple_memory, [&] {
       NullableDatum value{};
-      for (uint32_t i = 0; i < columns.key_count; ++i) {
+      for (uint32_t i = 0; i < layout->orders.size(); ++i) {
         value.value = ExecEvalExpr(items<ExprState>(key_states)[i], context, &value.isnull);
         // PostgreSQL too goes no further, and a later key might raise an error.
         if (value.isnull) return false;
-        values[i] = encode(value, key_reprs[i]);
+        values[i] = encode(value, layout->key_reprs[i]);
       }
-      for (uint32_t i = 0; i < columns.reprs.size(); ++i) {
-        value.value = slot_getattr(row, columns.attributes[i], &value.isnull);
-        values[columns.key_count + i] = encode(value, columns.reprs[i]);
+      for (uint32_t i = 0; i < layout->reprs.size(); ++i) {
+        value.value = slot_getattr(row, layout->attributes[i], &value.isnull);
+        values[layout->orders.size() + i] = encode(value, layout->reprs[i]);
       }
       return true;
     });

@@ -2,33 +2,29 @@
 #pragma once
 
 #include "extension/client/link.h"
-#include "extension/compiler/compiler.h"
+#include "extension/compiler/recipe.h"
 
 namespace millrace {
 
 struct InnerSide {
   HashJoinState* join;
   List* key_states;
-  Order orders[kMaxJoinKeys];
-  Repr key_reprs[kMaxJoinKeys];
-  InnerColumns columns;
+  const InnerLayout* layout;  // of the execution that is under way
 
-  const HashJoin* plan() const { return as<const HashJoin>(join->js.ps.plan); }
+  const HashJoin* plan() const { return castNode(HashJoin, join->js.ps.plan); }
   PlanState* hash() const { return innerPlanState(join); }
   PlanState* rows() const { return outerPlanState(hash()); }
+  List* keys() const { return castNode(Hash, hash()->plan)->hashkeys; }
 
-  // False if the device cannot do this join. Allocates in the current memory context.
-  bool begin(HashJoinState* state);
-  // The probe, the residual qual, and the quals after the join.
-  void compile(Compiler& compiler, const Scope* scope);
+  // Allocates in the current memory context.
+  void begin(HashJoinState* state);
+  JoinRecipe recipe(const Scope* scope) const;
   JoinTableShape shape() const;
   bool needs_match() const { return plan()->join.jointype == JOIN_INNER || plan()->join.jointype == JOIN_SEMI; }
   // Makes each of the rows of our own scan below the Hash node a row of the join table.
-  void compile_feed(Compiler& compiler, const Scope* scan) const;
+  void end_in_table(Recipe& scan) const;
   // Gives the table's rows, or nothing if it outgrew its memory or has a key that the device cannot hold.
   std::optional<uint64_t> build(Link& link, uint64_t job, uint32_t number, ExprContext* context) const;
 };
-
-std::optional<JoinKind> join_kind_of(JoinType type);
 
 }  // namespace millrace

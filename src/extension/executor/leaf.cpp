@@ -1,15 +1,19 @@
 #include "extension/executor/leaf.h"
 
+#include "extension/executor/jit.h"
+#include "extension/pg/settings.h"
+#include "extension/stats/history.h"
 #include "extension/stats/totals.h"
 
 extern "C" {
 #include "access/sysattr.h"
 #include "executor/executor.h"
-#include "nodes/makefuncs.h"
+#include "miscadmin.h"
 #include "optimizer/optimizer.h"
 #include "pgstat.h"
 #include "storage/bufmgr.h"
 #include "storage/predicate.h"
+#include "utils/plancache.h"
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
 }
@@ -27,54 +31,164 @@ Bitmapset* attributes_read(Node* expressions, Index relation, int attribute_coun
   return attributes;
 }
 
-void Leaf::begin() {
-  const auto* scan = as<const CustomScan>(plan());
-  const List* numbers = items<List>(scan->custom_private)[0];
-  for (int i = 0; i < list_length(numbers); ++i) {
-    device_quals = lappend(device_quals, list_nth(plan()->qual, list_nth_int(numbers, i)));
+List* columns_of(Relation relation, Index index, const Bitmapset* attributes) {
+  List* columns = NIL;
+  for (int number = -1; (number = bms_next_member(attributes, number)) >= 0;) {
+    const FormData_pg_attribute* stored = TupleDescAttr(RelationGetDescr(relation), number - 1);
+    if (stored->attisdropped) continue;
+    columns = lappend(columns, makeVar(static_cast<int>(index), stored->attnum, stored->atttypid, stored->atttypmod,
+                                       stored->attcollation, 0));
   }
+  return columns;
+}
+
+void Leaf::begin() {
+  List* quals = plan()->custom_exprs;
+  const List* numbers = static_cast<const List*>(lthird(plan()->custom_private));
+  for (int i = 0; i < list_length(numbers); ++i)
+    device_quals = lappend(device_quals, list_nth(quals, list_nth_int(numbers, i)));
   const int count = RelationGetNumberOfAttributes(relation());
-  attributes =
-      attributes_read(as<Node>(list_concat_copy(plan()->qual, plan()->targetlist)), scan->scan.scanrelid, count);
-  std::fill_n(scan_slot()->tts_isnull, count, true);
+  const Bitmapset* outputs = attributes_read(as_node(plan()->scan.plan.targetlist), plan()->scan.scanrelid, count);
+  projected = std::max(bms_prev_member(outputs, -1), 0);
+  attributes = bms_add_members(attributes_read(as_node(quals), plan()->scan.scanrelid, count), outputs);
+  virtual_row = state.ss.ss_ScanTupleSlot;
+  std::fill_n(virtual_row->tts_isnull, count, true);
+
+  // A row is the engine's, in a virtual slot, or the heap's own, which is taken apart only as far as it is needed.
+  node()->scanopsfixed = false;
+  if (node()->ps_ProjInfo == nullptr) node()->resultopsfixed = false;
+  node()->qual = with_jit_if(has_backend_quals(), node()->state, [&] { return ExecInitQual(quals, node()); });
 }
 
-RoutedTable Leaf::start() {
-  Snapshot snapshot = node()->state->es_snapshot;
-  PredicateLockRelation(relation(), snapshot);
+void Leaf::start(bool in_backend) {
+  PredicateLockRelation(relation(), node()->state->es_snapshot);
   pgstat_count_heap_scan(relation());
-  count_in_totals(RelationGetRelid(relation()), counters);
-  const BlockNumber family_blocks = items<Integer>(as<const CustomScan>(plan())->custom_private)[1]->ival;
-  if (shared_claims != nullptr) return {relation(), snapshot, shared_claims, &counters, family_blocks};
-  own_claims.block_count = RelationGetNumberOfBlocks(relation());
-  own_claims.next = 0;
-  return {relation(), snapshot, &own_claims, &counters, family_blocks};
+  if (!std::exchange(is_in_totals, true))
+    within(node()->state->es_query_cxt, [&] { count_in_totals(RelationGetRelid(relation()), counters); });
+  // Until the engine takes it on.
+  ++counters.fallback_scans;
+  if (shared_claims != nullptr) return;
+  own_claims.block_count = in_backend ? reader().restart() : RelationGetNumberOfBlocks(relation());
+  own_claims.next.store(0, std::memory_order_relaxed);
 }
 
-HeapReader* Leaf::make_reader(RoutedTable table) {
-  return make<HeapReader>(table, scan_slot(), std::max(bms_prev_member(attributes, -1), 0));
+void Leaf::stop() {
+  state.ss.ss_ScanTupleSlot = ExecClearTuple(virtual_row);
+  if (heap != nullptr) heap->pause();
 }
 
-TupleTableSlot* Leaf::evaluate() {
-  ExprContext* context = node()->ps_ExprContext;
-  context->ecxt_scantuple = scan_slot();
-  // For each row, since an INSERT that is given this very slot writes its own table there.
-  scan_slot()->tts_tableOid = RelationGetRelid(relation());
-  if (ExecQual(node()->qual, context))
-    return node()->ps_ProjInfo != nullptr ? ExecProject(node()->ps_ProjInfo) : scan_slot();
-  InstrCountFiltered1(node(), 1);
-  ResetExprContext(context);
+void Leaf::end() {
+  stop();
+  if (heap != nullptr) heap->end();
+}
+
+BlockNumber Leaf::head_start(const NodePlan& owner) {
+  if (settings::test_head_start > 0) return settings::test_head_start;
+  if (settings::force || !may_stop_early(owner.demand, node()->state)) return 0;
+  return static_cast<BlockNumber>(std::clamp<double>(owner.head_start / planned().rates.block, 1, MaxBlockNumber));
+}
+
+bool Leaf::is_promising() const {
+  const std::optional<Outlook> outlook = settings::force ? std::nullopt : recall(planned().history_key);
+  if (outlook > planned().assumed) ResetPlanCache();
+  return outlook != Outlook::kFutile;
+}
+
+RoutedTable Leaf::for_engine(bool may_stop) {
+  RoutedTable table{relation(), node()->state->es_snapshot, &claims(), &counters, planned().family_blocks};
+  if (!settings::adapts()) return table;
+  table.rates = planned().rates;
+  table.is_tentative = may_stop || planned().assumed != Outlook::kLight;
+  return table;
+}
+
+void Leaf::remember(std::optional<Outlook> outlook) const {
+  if (!outlook || settings::force) return;
+  millrace::remember(planned().history_key, *outlook);
+  if (outlook > planned().assumed) ResetPlanCache();
+}
+
+HeapReader& Leaf::reader() {
+  EState* query = node()->state;
+  if (heap == nullptr)
+    heap = within(query->es_query_cxt, [&] { return make<HeapReader>(relation(), query, counters); });
+  return *heap;
+}
+
+uint32_t Leaf::claim_for_reader(uint32_t most) {
+  // Participants should end together, and each claim costs a system call.
+  constexpr uint32_t kSharesOfTheRest = 32;
+  constexpr uint32_t kLeastBlocks = 16;
+  const Claims::Span span = claims().claim([&](BlockNumber first) {
+    const uint32_t share = std::max((claims().block_count - first) / kSharesOfTheRest, kLeastBlocks);
+    return uint64_t{first} + (shared_claims != nullptr ? std::min(most, share) : most);
+  });
+  if (span.count > 0) reader().begin_blocks(span.first, span.count);
+  return span.count;
+}
+
+TupleTableSlot* Leaf::next_of_blocks() {
+  if (heap == nullptr) return nullptr;
+  while (TupleTableSlot* row = heap->next_of_blocks()) {
+    if (TupleTableSlot* result = evaluate(row)) return result;
+    CHECK_FOR_INTERRUPTS();
+  }
   return nullptr;
 }
 
+TupleTableSlot* Leaf::evaluate(TupleTableSlot* row) {
+  if (row == nullptr) return nullptr;
+  ExprContext* context = node()->ps_ExprContext;
+  context->ecxt_scantuple = row;
+  if (!ExecQual(node()->qual, context)) {
+    InstrCountFiltered1(node(), 1);
+    ResetExprContext(context);
+    return nullptr;
+  }
+  // WHERE CURRENT OF looks for a cursor's row there.
+  state.ss.ss_ScanTupleSlot = row;
+  if (node()->ps_ProjInfo == nullptr) return row;
+  // The executor has prepared the projection, for a virtual slot.
+  if (row != virtual_row) {
+    slot_getsomeattrs(row, projected);
+    for (int i = 0; i < projected; ++i) {
+      virtual_row->tts_values[i] = row->tts_values[i];
+      virtual_row->tts_isnull[i] = row->tts_isnull[i];
+    }
+    virtual_row->tts_tid = row->tts_tid;
+    virtual_row->tts_tableOid = row->tts_tableOid;
+    if (TTS_EMPTY(virtual_row)) ExecStoreVirtualTuple(virtual_row);
+    context->ecxt_scantuple = virtual_row;
+  }
+  return ExecProject(node()->ps_ProjInfo);
+}
+
+Counters Leaf::counters_so_far() const {
+  Counters all = counters;
+  const uint32_t unfinished = heap != nullptr ? heap->blocks_read() : 0;
+  all.host_blocks += unfinished;
+  all.backend_blocks += unfinished;
+  return all;
+}
+
+// The first two keys are those that EXPLAIN gives a scan whose quals it knows of.
 void Leaf::explain(List* ancestors, ExplainState* explain) {
-  if (!has_backend_quals()) return;
-  ExplainPropertyInteger("Backend Quals", nullptr, list_length(plan()->qual) - list_length(device_quals), explain);
-  if (device_quals == NIL) return;
+  if (plan()->custom_exprs == NIL) return;
   List* context = set_deparse_context_plan(explain->deparse_cxt, node()->plan, ancestors);
-  ExplainPropertyText("Device Filter",
-                      deparse_expression(as<Node>(make_ands_explicit(device_quals)), context, explain->verbose, false),
-                      explain);
+  const auto show = [&](const char* label, List* quals) {
+    ExplainPropertyText(label, deparse_expression(as_node(make_ands_explicit(quals)), context, explain->verbose, false),
+                        explain);
+  };
+  show("Filter", plan()->custom_exprs);
+  if (const Instrumentation* counts = explain->analyze ? node()->instrument : nullptr;
+      counts != nullptr && (counts->nfiltered1 > 0 || explain->format != EXPLAIN_FORMAT_TEXT)) {
+    ExplainPropertyFloat("Rows Removed by Filter", nullptr,
+                         counts->nloops > 0 ? counts->nfiltered1 / counts->nloops : 0, 0, explain);
+  }
+  if (!has_backend_quals()) return;
+  ExplainPropertyInteger("Backend Quals", nullptr, list_length(plan()->custom_exprs) - list_length(device_quals),
+                         explain);
+  if (device_quals != NIL) show("Device Filter", device_quals);
 }
 
 Size Leaf::estimate_shared(CustomScanState* /*node*/, ParallelContext* /*context*/) { return sizeof(Claims); }

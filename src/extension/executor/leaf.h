@@ -1,8 +1,10 @@
-// What MillraceScan and MillraceSource have in common: a table, the claims on its blocks, and quals.
+// What MillraceScan and MillraceSource have in common: a table, the claims on its blocks, and PostgreSQL's own
+// evaluation of its rows.
 #pragma once
 
 #include "extension/executor/nodes.h"
 #include "extension/scan/heap_reader.h"
+#include "extension/scan/router.h"
 
 namespace millrace {
 
@@ -13,20 +15,41 @@ struct Leaf {
   Claims* shared_claims;  // in a parallel scan
   List* device_quals;
   Bitmapset* attributes;  // that the quals and the target list read
+  int projected;          // the last that the target list reads
+  TupleTableSlot* virtual_row;
+  HeapReader* heap;
+  bool is_in_totals;
 
   static Leaf& of(void* node) { return *static_cast<Leaf*>(node); }
   PlanState* node() { return &state.ss.ps; }
-  const Plan* plan() const { return state.ss.ps.plan; }
+  const CustomScan* plan() const { return castNode(CustomScan, state.ss.ps.plan); }
+  const LeafPlan& planned() const { return leaf_plan(plan()->custom_private); }
   Relation relation() const { return state.ss.ss_currentRelation; }
-  TupleTableSlot* scan_slot() const { return state.ss.ss_ScanTupleSlot; }
-  bool has_backend_quals() const { return list_length(device_quals) < list_length(plan()->qual); }
+  Claims& claims() { return shared_claims != nullptr ? *shared_claims : own_claims; }
+  bool has_backend_quals() const { return list_length(device_quals) < list_length(plan()->custom_exprs); }
 
   void begin();
-  // Begins an execution, which lasts until the current memory context is reset.
-  RoutedTable start();
-  HeapReader* make_reader(RoutedTable table);
-  // Runs PostgreSQL's quals and projection on the scan slot; null if the row fails.
-  TupleTableSlot* evaluate();
+  // These two enclose an execution.
+  void start(bool in_backend);
+  void stop();
+  void end();
+
+  // How many blocks of this table repay a call of the engine by that node, or 0 if it is worth calling at once.
+  BlockNumber head_start(const NodePlan& owner);
+  // False if the scan has been futile since it was planned. The next execution then gets a new plan.
+  bool is_promising() const;
+  RoutedTable for_engine(bool may_stop);
+  void remember(std::optional<Outlook> outlook) const;
+
+  HeapReader& reader();
+  // Has the reader begin at most so many blocks that nobody has, and returns how many.
+  uint32_t claim_for_reader(uint32_t most = UINT32_MAX);
+  // The reader's next row that passes, evaluated; null at the end of its blocks.
+  TupleTableSlot* next_of_blocks();
+  // Runs PostgreSQL's quals and projection on a row of the table. Null if there is none, or it fails.
+  TupleTableSlot* evaluate(TupleTableSlot* row);
+
+  Counters counters_so_far() const;
   void explain(List* ancestors, ExplainState* explain);
 
   // For CustomExecMethods.
@@ -37,13 +60,7 @@ struct Leaf {
 
 // The numbers of a table's attributes that expressions read; all of them for a whole-row reference.
 Bitmapset* attributes_read(Node* expressions, Index relation, int attribute_count);
-
-template <class State>
-Node* make_state(const CustomExecMethods& methods) {
-  auto* state = as<CustomScanState>(make<State>());
-  NodeSetTag(state, T_CustomScanState);
-  state->methods = &methods;
-  return as<Node>(state);
-}
+// Vars for those of the attributes that are not dropped.
+List* columns_of(Relation relation, Index index, const Bitmapset* attributes);
 
 }  // namespace millrace

@@ -1,80 +1,115 @@
 // MillraceJoin and MillraceAggregate. Each participant scans the sources in the engine, as part of one job, and then
 // runs the fallback once over what the engine left to it.
 
-#include "extension/executor/engine_scan.h"
-#include "extension/executor/fallback.h"
+#include "extension/executor/engine_job.h"
 #include "extension/executor/group_sorter.h"
-#include "extension/pg/settings.h"
+#include "extension/executor/jit.h"
 
 extern "C" {
 #include "executor/executor.h"
-#include "miscadmin.h"
-#include "storage/condition_variable.h"
-#include "utils/memutils.h"
+#include "jit/jit.h"
 }
 
 namespace millrace {
 namespace {
 
-// The first participant opens the job and builds its join tables. The others wait for its word.
-struct Meeting {
-  static constexpr uint64_t kUndecided = 0;
-  static constexpr uint64_t kNoJob = UINT64_MAX;
-
-  std::atomic<bool> taken;
-  std::atomic<uint64_t> job;
-  ConditionVariable decided;
-};
-
-class Execution final : public Recipe {
+class Execution {
  public:
   Execution(CustomScanState& node, const Fallback& fallback, Meeting* meeting)
       : node_(node),
+        planned_(node_plan(castNode(CustomScan, node.ss.ps.plan)->custom_private)),
         fallback_(fallback),
         meeting_(meeting),
         memory_(CurrentMemoryContext),
-        late_values_(&node.ss.ps),
-        source_memory_(AllocSetContextCreate(memory_, "MillraceSource", ALLOCSET_DEFAULT_SIZES)) {}
+        grouping_(planned_.keeps_groups_together ? Grouping::kUndecided : Grouping::kAsTheyCome) {}
 
   void start() {
     sources_ = fallback_.call_roll();
+    if (!sources_.empty() && !fallback_.aggregates()) head_start_.blocks = sources_[0]->leaf.head_start(planned_);
+    const bool in_backend = head_start_.blocks > 0;
     for (Source* source : sources_) {
-      source->table = source->leaf.start();
+      source->leaf.start(in_backend && source == sources_[0]);
       source->leftovers = &leftovers_;
-      source->memory = memory_;
+      source->head_start = in_backend ? &head_start_ : nullptr;
     }
-    if (!sources_.empty() && settings::enabled && fallback_.is_understood() && compiles()) link_ = Link::open();
-    if (!join_job()) leave_engine();
+    if (!in_backend) return call_engine(false);
+    within(node_.ss.ps.state->es_query_cxt, [&] { fallback_.rewind_inputs(); });
+    state_ = State::kHeadStart;
   }
 
   void end() {
-    leave_engine();
+    if (engine_ != nullptr) engine_->end();
     leftovers_.end();
     if (sorter_ != nullptr) sorter_->end();
     for (Source* source : sources_) {
-      ExecClearTuple(source->leaf.scan_slot());
-      source->leftover_count = 0;
-      source->memory = nullptr;
-      source->reader = nullptr;
+      source->leaf.stop();
+      source->leftovers = nullptr;
+      source->pieces_left = 0;
+      source->rows = {};
     }
-  }
-
-  void compile(Compiler& compiler) override {
-    PipelineOutput same_as_the_first;
-    fallback_.compile(compiler, *sources_[current_], same_as_the_first);
   }
 
   // Fills the node's scan slot.
   bool next() {
-    if (sorter_ == nullptr) {
-      const bool found = next_as_it_comes();
-      if (!found || !std::exchange(must_be_adjacent_, false) || groups_are_whole_) return found;
-      sort_groups();
-    }
+    if (grouping_ == Grouping::kSorted) return take(sorter_->next());
+    if (!next_as_it_comes()) return false;
+    if (grouping_ == Grouping::kAsTheyCome) return true;
+    grouping_ = engine_->has_whole_groups() ? Grouping::kAsTheyCome : Grouping::kSorted;
+    if (grouping_ == Grouping::kAsTheyCome) return true;
+    sort_groups();
     return take(sorter_->next());
   }
 
  private:
+  // An execution passes through these in order, and may skip any.
+  enum class State : uint8_t {
+    kHeadStart,  // the fallback runs, until that has cost enough to repay a call of the engine
+    kInEngine,
+    kInFallback,
+    kEnded,
+  };
+
+  // How the partial states of a group stay together, if they must. The first row decides.
+  enum class Grouping : uint8_t { kUndecided, kAsTheyCome, kSorted };
+
+  void call_engine(bool may_stop) {
+    within(memory_, [&] {
+      engine_ = make<EngineJob>(node_.ss.ps, fallback_, sources_, may_stop);
+      engine_->start(meeting_);
+    });
+    state_ = State::kInEngine;
+  }
+
+  void end_head_start() {
+    state_ = State::kEnded;
+    if (!head_start_.was_too_short) return;
+    for (Source* source : sources_) {
+      source->leaf.stop();
+      source->head_start = nullptr;
+    }
+    fallback_.rescan(nullptr);
+    call_engine(true);
+  }
+
+  bool next_as_it_comes() {
+    ResetExprContext(node_.ss.ps.ps_ExprContext);
+    for (;;) {
+      switch (state_) {
+        case State::kHeadStart:
+          if (take(ExecProcNode(fallback_.root()))) return true;
+          end_head_start();
+          break;
+        case State::kInEngine:
+          if (engine_->next(ExecClearTuple(node_.ss.ss_ScanTupleSlot))) return true;
+          state_ = std::ranges::any_of(sources_, &Source::has_work_left) ? State::kInFallback : State::kEnded;
+          if (state_ == State::kInFallback) fallback_.rewind_inputs();
+          break;
+        case State::kInFallback: return take(ExecProcNode(fallback_.root()));
+        case State::kEnded: return take(nullptr);
+      }
+    }
+  }
+
   // The scan slot holds the first of them.
   void sort_groups() {
     TupleTableSlot* slot = node_.ss.ss_ScanTupleSlot;
@@ -86,27 +121,6 @@ class Execution final : public Recipe {
     sorter_->sort();
   }
 
-  // Whether the groups that are about to be drained are all there are, each with one partial state.
-  bool has_whole_groups() {
-    return !output_.groups.has_hidden_keys() && std::ranges::none_of(sources_, &Source::has_work_left) &&
-           link_->call(Verb::kCountGroupTables).value <= 1;
-  }
-
-  bool next_as_it_comes() {
-    ResetExprContext(node_.ss.ps.ps_ExprContext);
-    TupleTableSlot* slot = ExecClearTuple(node_.ss.ss_ScanTupleSlot);
-    while (link_ != nullptr) {
-      CHECK_FOR_INTERRUPTS();
-      if (within(node_.ss.ps.ps_ExprContext->ecxt_per_tuple_memory, [&] { return decode_next(slot); })) return true;
-      within(memory_, [&] { advance(); });
-    }
-    if (!needs_fallback_) {
-      needs_fallback_ = std::ranges::any_of(sources_, &Source::has_work_left);
-      if (*needs_fallback_) fallback_.rewind_inputs();
-    }
-    return *needs_fallback_ && take(ExecProcNode(fallback_.root()));
-  }
-
   bool take(TupleTableSlot* row) {
     TupleTableSlot* slot = ExecClearTuple(node_.ss.ss_ScanTupleSlot);
     if (TupIsNull(row)) return false;
@@ -116,150 +130,18 @@ class Execution final : public Recipe {
     return true;
   }
 
-  // Also settles the shapes of the join tables and of the output, which are the same for all sources.
-  bool compiles() {
-    for (uint32_t i = 0; i < sources_.size(); ++i) {
-      const bool fits = within(i == 0 ? memory_ : source_memory_, [&] {
-        Compiler compiler(late_values_, sources_[i]->leaf.relation());
-        PipelineOutput other;
-        fallback_.compile(compiler, *sources_[i], i == 0 ? output_ : other);
-        const Program* program = compiler.finish();
-        if (program != nullptr) group_words_ = program->group.key_count + state_words(program->group);
-        return program != nullptr;
-      });
-      MemoryContextReset(source_memory_);
-      if (!fits) return false;
-    }
-    return true;
-  }
-
-  uint64_t open_job() {
-    if (link_ == nullptr) return Meeting::kNoJob;
-    const std::span joins = fallback_.joins();
-    JobRequest& request = link_->control().job;
-    request.memory = uint64_t{1024} * settings::work_mem;
-    request.expected_groups = static_cast<uint64_t>(std::min(fallback_.root()->plan->plan_rows, 1e12));
-    request.join_count = joins.size();
-    std::ranges::transform(joins, request.joins, &InnerSide::shape);
-    const uint64_t job = link_->call(Verb::kOpenJob).value;
-    for (uint32_t i = 0; i < joins.size(); ++i) {
-      // Other nodes expect to run in the query's own memory.
-      const std::optional<uint64_t> rows = within(
-          node_.ss.ps.state->es_query_cxt, [&] { return joins[i].build(*link_, job, i, node_.ss.ps.ps_ExprContext); });
-      if (!rows) return Meeting::kNoJob;
-      if (*rows == 0 && joins[i].needs_match()) {
-        for (const Source* source : sources_) source->table.claims->skip_the_rest();
-      }
-    }
-    return job;
-  }
-
-  // A participant without a job scans in the backend, which mixes freely with what the others do.
-  bool join_job() {
-    if (meeting_ == nullptr) return open_job() != Meeting::kNoJob;
-    if (!meeting_->taken.exchange(true)) {
-      meeting_->job = open_job();
-      ConditionVariableBroadcast(&meeting_->decided);
-      return meeting_->job != Meeting::kNoJob;
-    }
-    while (meeting_->job == Meeting::kUndecided)
-      ConditionVariableSleep(&meeting_->decided, compat::wait_event_for_engine());
-    ConditionVariableCancelSleep();
-    return link_ != nullptr && meeting_->job != Meeting::kNoJob &&
-           link_->call(Verb::kAttach, 0, meeting_->job).status == Status::kOk;
-  }
-
-  void leave_engine() {
-    if (link_ != nullptr) std::exchange(link_, nullptr)->close();
-  }
-
-  bool decode_next(TupleTableSlot* slot) {
-    if (groups_left_ > 0) {
-      --groups_left_;
-      output_.groups.decode(std::exchange(group_, group_ + group_words_), link_->control().data, slot);
-      return true;
-    }
-    const Word* row = rows_.next_row();
-    for (uint32_t i = 0; row != nullptr && i < output_.columns.size(); ++i) {
-      const NullableDatum value = decode(row[i + 1], output_.columns[i], rows_.base());
-      slot->tts_values[i] = value.value;
-      slot->tts_isnull[i] = value.isnull;
-    }
-    return row != nullptr;
-  }
-
-  // One step towards more output, or leaves the engine.
-  void advance() {
-    rows_ = {};
-    if (draining_) {
-      groups_left_ = link_->call(Verb::kDrain).value;
-      group_ = as<const Word>(link_->control().data);
-      draining_ = groups_left_ > 0;
-    } else if (current_ < sources_.size()) {
-      next_chunk(*sources_[current_]);
-    } else if (fallback_.aggregates() && !std::exchange(has_left_, true)) {
-      draining_ = link_->call(Verb::kLeave).value != 0;
-      groups_are_whole_ = must_be_adjacent_ && has_whole_groups();
-    } else {
-      leave_engine();
-    }
-  }
-
-  void begin_scan(const Source& source) {
-    scan_ = within(source_memory_, [&] { return EngineScan::begin(*link_, source.table, late_values_, *this); });
-    if (scan_ == nullptr || fallback_.joins().empty()) return;
-    double matches = 0;
-    for (const InnerSide& join : fallback_.joins()) matches = std::max(matches, join.plan()->join.plan.plan_rows);
-    const double row_bytes =
-        fallback_.aggregates() ? 0 : static_cast<double>((output_.columns.size() + 1) * sizeof(Word));
-    const double blocks = std::max({source.table.claims->block_count, source.table.family_blocks, 1U});
-    scan_->avoid_handing_back(fallback_.root()->plan->plan_rows * row_bytes / blocks, matches / blocks);
-  }
-
-  void next_chunk(Source& source) {
-    if (scan_ == nullptr) begin_scan(source);
-    const std::optional<FinishedChunk> chunk = scan_ != nullptr ? scan_->next() : std::nullopt;
-    const auto leave = [&](BlockNumber block, OffsetNumber line) {
-      leftovers_.add(block, line);
-      ++source.leftover_count;
-    };
-    if (!chunk) {
-      scan_ = nullptr;
-      MemoryContextReset(source_memory_);
-      ++current_;
-    } else if (chunk->tray == nullptr) {
-      for (uint32_t i = 0; i < chunk->count; ++i) leave(chunk->first + i, 0);
-    } else {
-      draining_ = chunk->tray->result.drain;
-      rows_ = ChunkRows(*chunk, output_.columns.size());
-      for (; rows_.mark() != UINT32_MAX; rows_.skip_mark())
-        leave(rows_.block_at(rows_.mark()), ChunkRows::line_at(rows_.mark()));
-    }
-  }
-
   CustomScanState& node_;
+  const NodePlan& planned_;
   const Fallback& fallback_;
   Meeting* meeting_;
   MemoryContext memory_;
-  LateValues late_values_;
-  MemoryContext source_memory_;
-  Leftovers leftovers_;
   Vec<Source*> sources_;
-  PipelineOutput output_;
-  uint32_t group_words_ = 0;
+  Leftovers leftovers_;
 
-  Link* link_ = nullptr;
-  uint32_t current_ = 0;
-  EngineScan* scan_ = nullptr;
-  ChunkRows rows_;
-  bool draining_ = false;
-  const Word* group_ = nullptr;
-  uint64_t groups_left_ = 0;
-  bool has_left_ = false;
-  std::optional<bool> needs_fallback_;
-
-  bool must_be_adjacent_ = as<CustomScan>(node_.ss.ps.plan)->custom_private != NIL;  // until the first row settles how
-  bool groups_are_whole_ = false;
+  State state_ = State::kEnded;
+  HeadStart head_start_{};
+  EngineJob* engine_ = nullptr;
+  Grouping grouping_;
   GroupSorter* sorter_ = nullptr;
 };
 
@@ -281,16 +163,28 @@ struct PipelineNode {
 
   Counters counters() const {
     Counters total{};
-    for (const Source* source : fallback->all_sources()) total += source->leaf.counters;
+    for (const Source* source : fallback->all_sources()) total += source->leaf.counters_so_far();
     return total;
   }
 };
 
+// Of a fallback, only the inner sides are expected to run. A plain scan has little to compile, and one of ours
+// nothing.
+bool has_dear_inner_side(const Plan* plan) {
+  for (; plan != nullptr; plan = outerPlan(plan)) {
+    const Plan* inner = IsA(plan, HashJoin) ? outerPlan(innerPlan(plan)) : nullptr;
+    if (inner != nullptr && !IsA(inner, CustomScan) && !IsA(inner, SeqScan) && inner->total_cost > jit_above_cost)
+      return true;
+  }
+  return false;
+}
+
 void begin(CustomScanState* state, EState* estate, int flags) {
   PipelineNode& node = PipelineNode::of(state);
-  PlanState* root = ExecInitNode(items<Plan>(as<CustomScan>(state->ss.ps.plan)->custom_plans)[0], estate, flags);
-  state->custom_ps = lappend(NIL, root);
-  node.fallback = make<Fallback>(root);
+  Plan* plan = items<Plan>(castNode(CustomScan, state->ss.ps.plan)->custom_plans)[0];
+  node.fallback =
+      with_jit_if(has_dear_inner_side(plan), estate, [&] { return make<Fallback>(ExecInitNode(plan, estate, flags)); });
+  state->custom_ps = lappend(NIL, node.fallback->root());
   node.memory = AllocSetContextCreate(CurrentMemoryContext, "MillracePipeline", ALLOCSET_DEFAULT_SIZES);
   expect_worker_counters(&state->ss.ps);
 }

@@ -7,63 +7,46 @@
 extern "C" {
 #include "executor/executor.h"
 #include "miscadmin.h"
-#include "utils/memutils.h"
 #include "utils/rel.h"
 }
 
 namespace millrace {
 namespace {
 
-// One execution. Rows come in TID order, with those handed back in their places and evaluated only when fetched.
-class Execution final : public Recipe {
+// The engine's part in one execution. Rows come in TID order, with those handed back in their places and evaluated
+// only when fetched.
+class EngineRows {
  public:
-  Execution(Leaf& leaf, std::optional<Feed> feed)
-      : leaf_(leaf), table_(leaf.start()), late_values_(leaf.node()), memory_(CurrentMemoryContext), feed_(feed) {}
+  explicit EngineRows(Leaf& leaf) : leaf_(leaf), late_values_(leaf.node()) {}
 
-  void start() {
-    link_ = settings::enabled ? Link::open() : nullptr;
+  // False if the engine will not do the scan.
+  bool start(std::optional<Feed> feed, bool may_stop) {
     ScanRequest request{};
     request.ordered = leaf_.shared_claims == nullptr;
-    if (feed_) std::tie(request.join_job, request.join_table) = std::pair(feed_->job, feed_->table);
+    if (feed) std::tie(request.join_job, request.join_table) = std::pair(feed->job, feed->table);
     for (const Output output : {Output::kJoinTable, Output::kTargetList, Output::kColumns}) {
-      if ((output == Output::kJoinTable && !feed_) || (output != Output::kColumns && leaf_.has_backend_quals()))
+      if ((output == Output::kJoinTable && !feed) || (output != Output::kColumns && leaf_.has_backend_quals()))
         continue;
-      if (link_ == nullptr || scan_ != nullptr) break;
+      const Recipe recipe = recipe_for(output, feed);
+      const Compiled compiled = compile(recipe, late_values_);
+      if (compiled.refusal) continue;
+      link_ = Link::open();
+      if (link_ == nullptr) return false;
       output_ = output;
-      late_values_ = LateValues(leaf_.node());
-      scan_ = EngineScan::begin(*link_, table_, late_values_, *this, request);
+      outputs_ = recipe.outputs;
+      if (output != Output::kJoinTable) columns_ = compiled.layout.columns;
+      RoutedTable table = leaf_.for_engine(may_stop);
+      // Rows for a join table cost the backend more than the engine, however many they are.
+      if (output == Output::kJoinTable && table.rates) table.rates->delivered_byte = table.rates->delivered_row = 0;
+      scan_ = make<EngineScan>(*link_, table, late_values_, recipe, compiled, request);
+      return true;
     }
-    if (scan_ == nullptr) leave_engine();
+    leaf_.remember(Outlook::kFutile);
+    return false;
   }
 
-  void leave_engine() {
-    if (link_ != nullptr) std::exchange(link_, nullptr)->close();
-    rows_ = {};
-  }
-
-  void compile(Compiler& compiler) override {
-    const Scope scope{leaf_.plan(), nullptr, 0, nullptr};
-    compiler.filter(leaf_.device_quals, &scope);
-    columns_ = {};
-    if (feed_ && output_ == Output::kJoinTable) return feed_->side->compile_feed(compiler, &scope);
-    compiler.builder().start_row(Sink::kRows);
-    const auto store = [&](int attribute, Value value) {
-      compiler.builder().store(value);
-      columns_.add({attribute - 1, value.repr});
-    };
-    if (output_ == Output::kTargetList) {
-      for (TargetEntry* entry : items<TargetEntry>(leaf_.plan()->targetlist))
-        store(entry->resno, compiler.compile(entry->expr, &scope, Use::kPassOn));
-      return;
-    }
-    for (int number = -1; (number = bms_next_member(leaf_.attributes, number)) >= 0;) {
-      if (!TupleDescAttr(RelationGetDescr(leaf_.relation()), number - 1)->attisdropped)
-        store(number, compiler.column(static_cast<AttrNumber>(number), Use::kPassOn));
-    }
-  }
-
+  // Null when the engine has no more to give, though blocks may be left that nobody has claimed.
   TupleTableSlot* next() {
-    ResetExprContext(leaf_.node()->ps_ExprContext);
     for (TupleTableSlot* result = nullptr;; result = nullptr) {
       CHECK_FOR_INTERRUPTS();
       if (const Word* row = rows_.next_row(rows_.mark())) {
@@ -71,129 +54,179 @@ class Execution final : public Recipe {
       } else if (const uint32_t mark = rows_.mark(); mark != UINT32_MAX) {
         rows_.skip_mark();
         count_filtered(-1);
-        if (reader().fetch(rows_.block_at(mark), ChunkRows::line_at(mark))) result = leaf_.evaluate();
-      } else if (link_ != nullptr ? reader_ != nullptr && reader_->next_of_blocks() : read_unclaimed()) {
-        result = leaf_.evaluate();
-      } else if (link_ != nullptr) {
-        next_chunk();
-      } else {
-        return ExecClearTuple(leaf_.scan_slot());
+        result = leaf_.evaluate(leaf_.reader().fetch(rows_.block_at(mark), ChunkRows::line_at(mark)));
+      } else if (result = leaf_.next_of_blocks(); result == nullptr && !next_chunk()) {
+        return nullptr;
       }
       if (result != nullptr) return result;
     }
   }
 
+  void end() {
+    if (link_ == nullptr) return;
+    leaf_.remember(scan_->outlook());
+    std::exchange(link_, nullptr)->close();
+  }
+
  private:
   enum class Output : uint8_t { kJoinTable, kTargetList, kColumns };
 
-  struct Column {
-    int index;
-    Repr repr;
-  };
-
-  HeapReader& reader() {
-    if (reader_ == nullptr) reader_ = within(memory_, [&] { return leaf_.make_reader(table_); });
-    return *reader_;
+  Recipe recipe_for(Output output, std::optional<Feed> feed) {
+    const Plan* plan = &leaf_.plan()->scan.plan;
+    const Scope* scope = make<Scope>(Scope{plan, nullptr, 0});
+    Recipe recipe{
+        .relation = leaf_.relation(), .quals = leaf_.device_quals, .table_scope = scope, .output_scope = scope};
+    switch (output) {
+      case Output::kJoinTable: feed->side->end_in_table(recipe); break;
+      case Output::kTargetList: recipe.outputs = expressions_of(plan->targetlist); break;
+      case Output::kColumns:
+        recipe.outputs = columns_of(leaf_.relation(), leaf_.plan()->scan.scanrelid, leaf_.attributes);
+    }
+    return recipe;
   }
-
-  bool read_unclaimed() { return (reader_ != nullptr || table_.claims->any_left()) && reader().next_unclaimed(); }
 
   // A chunk's rows count as removed until they turn up.
   void count_filtered(double rows) { InstrCountFiltered1(leaf_.node(), rows); }
 
-  void next_chunk() {
+  bool next_chunk() {
+    leaf_.stop();
+    rows_ = {};
     const std::optional<FinishedChunk> chunk = scan_->next();
-    if (!chunk) return leave_engine();
+    if (!chunk) return false;
     if (chunk->tray == nullptr) {
-      rows_ = {};
-      return reader().begin_blocks(chunk->first, chunk->count);
+      leaf_.reader().begin_blocks(chunk->first, chunk->count);
+      return true;
     }
     rows_ = ChunkRows(*chunk, columns_.size());
     count_filtered(static_cast<double>(chunk->scanned) - chunk->tray->result.fed);
     if (leaf_.node()->instrument != nullptr) leaf_.node()->instrument->tuplecount += chunk->tray->result.fed;
+    return true;
   }
 
   TupleTableSlot* from_device(const Word* row) {
     count_filtered(-1);
-    TupleTableSlot* slot =
-        ExecClearTuple(output_ == Output::kColumns ? leaf_.scan_slot() : leaf_.node()->ps_ResultTupleSlot);
+    const bool as_stored = output_ == Output::kColumns;
+    TupleTableSlot* stored = leaf_.state.ss.ss_ScanTupleSlot = leaf_.virtual_row;
+    TupleTableSlot* slot = ExecClearTuple(as_stored ? stored : leaf_.node()->ps_ResultTupleSlot);
     within(leaf_.node()->ps_ExprContext->ecxt_per_tuple_memory, [&] {
       for (uint32_t i = 0; i < columns_.size(); ++i) {
-        const NullableDatum value = decode(row[i + 1], columns_[i].repr, rows_.base());
-        slot->tts_values[columns_[i].index] = value.value;
-        slot->tts_isnull[columns_[i].index] = value.isnull;
+        const NullableDatum value = decode(row[i + 1], columns_[i], rows_.base());
+        const uint32_t index = as_stored ? items<Var>(outputs_)[i]->varattno - 1 : i;
+        slot->tts_values[index] = value.value;
+        slot->tts_isnull[index] = value.isnull;
       }
     });
     ExecStoreVirtualTuple(slot);
     // WHERE CURRENT OF looks for a cursor's row in the scan slot.
-    if (TTS_EMPTY(leaf_.scan_slot())) ExecStoreVirtualTuple(leaf_.scan_slot());
-    leaf_.scan_slot()->tts_tableOid = RelationGetRelid(leaf_.relation());
-    ItemPointerSet(&leaf_.scan_slot()->tts_tid, rows_.block_at(row[0]), ChunkRows::line_at(row[0]));
-    return output_ == Output::kColumns ? leaf_.evaluate() : slot;
+    if (TTS_EMPTY(stored)) ExecStoreVirtualTuple(stored);
+    // For each row, since an INSERT that is given this very slot writes its own table there.
+    stored->tts_tableOid = RelationGetRelid(leaf_.relation());
+    ItemPointerSet(&stored->tts_tid, rows_.block_at(row[0]), ChunkRows::line_at(row[0]));
+    return as_stored ? leaf_.evaluate(stored) : slot;
   }
 
   Leaf& leaf_;
-  RoutedTable table_;
   LateValues late_values_;
-  MemoryContext memory_;
-  std::optional<Feed> feed_;
   Output output_ = Output::kColumns;
-  Vec<Column> columns_;
+  List* outputs_ = NIL;
+  Vec<Repr> columns_;
   Link* link_ = nullptr;
   EngineScan* scan_ = nullptr;
   ChunkRows rows_;
-  HeapReader* reader_ = nullptr;
 };
 
 struct ScanNode {
+  // An execution passes through these in order, and may skip any.
+  enum class State : uint8_t {
+    kIdle,
+    kHeadStart,  // PostgreSQL scans, until that has cost enough to repay a call of the engine
+    kInEngine,
+    kInBackend,  // PostgreSQL scans whatever is left
+  };
+
   Leaf leaf;
-  MemoryContext memory;  // of the execution
-  Execution* execution;
+  State state;
+  BlockNumber head_start;  // what is left of it
   std::optional<Feed> feed;
+  MemoryContext memory;  // of `engine`
+  EngineRows* engine;
 
   static ScanNode& of(void* node) { return *static_cast<ScanNode*>(node); }
 
+  TupleTableSlot* next() {
+    ResetExprContext(leaf.node()->ps_ExprContext);
+    for (;;) {
+      if (TupleTableSlot* row = state == State::kInEngine ? engine->next() : leaf.next_of_blocks()) return row;
+      if (!advance()) return ExecClearTuple(leaf.virtual_row);
+    }
+  }
+
+  // False at the end of the table.
+  bool advance() {
+    switch (state) {
+      case State::kIdle:
+        head_start = feed ? 0 : leaf.head_start(node_plan(leaf.plan()->custom_private));
+        leaf.start(head_start > 0);
+        state = head_start > 0 ? State::kHeadStart : call_engine(false);
+        return true;
+      case State::kHeadStart:
+        if (!leaf.claims().any_left()) return false;
+        if (head_start > 0) {
+          head_start -= leaf.claim_for_reader(head_start);
+        } else {
+          state = call_engine(true);
+        }
+        return true;
+      case State::kInEngine:
+        engine->end();
+        state = State::kInBackend;
+        return true;
+      case State::kInBackend: return leaf.claim_for_reader() > 0;
+    }
+    pg_unreachable();
+  }
+
+  State call_engine(bool may_stop) {
+    const std::optional<Feed> wanted = std::exchange(feed, std::nullopt);
+    if (!settings::enabled || !leaf.is_promising()) return State::kInBackend;
+    if (memory == nullptr)
+      memory = AllocSetContextCreate(leaf.node()->state->es_query_cxt, "MillraceScan", ALLOCSET_DEFAULT_SIZES);
+    return within(memory, [&] {
+      engine = make<EngineRows>(leaf);
+      return engine->start(wanted, may_stop) ? State::kInEngine : State::kInBackend;
+    });
+  }
+
   void reset() {
-    if (execution == nullptr) return;
-    std::exchange(execution, nullptr)->leave_engine();
-    ExecClearTuple(leaf.scan_slot());
+    state = State::kIdle;
+    leaf.stop();
+    if (engine == nullptr) return;
+    std::exchange(engine, nullptr)->end();
     ExecClearTuple(leaf.node()->ps_ResultTupleSlot);
     MemoryContextReset(memory);
   }
 };
 
 void begin(CustomScanState* state, EState* /*estate*/, int /*flags*/) {
-  ScanNode& node = ScanNode::of(state);
-  node.leaf.begin();
-  node.memory = AllocSetContextCreate(CurrentMemoryContext, "MillraceScan", ALLOCSET_DEFAULT_SIZES);
-  expect_worker_counters(node.leaf.node());
-}
-
-TupleTableSlot* execute(CustomScanState* state) {
-  ScanNode& node = ScanNode::of(state);
-  if (node.execution == nullptr) {
-    within(node.memory, [&] {
-      node.execution = make<Execution>(node.leaf, std::exchange(node.feed, std::nullopt));
-      node.execution->start();
-    });
-  }
-  return node.execution->next();
+  Leaf::of(state).begin();
+  expect_worker_counters(&state->ss.ps);
 }
 
 void end(CustomScanState* state) {
   ScanNode::of(state).reset();
+  Leaf::of(state).end();
   report_to_leader(&state->ss.ps, Leaf::of(state).counters);
 }
 
 void explain(CustomScanState* state, List* ancestors, ExplainState* explain) {
   Leaf::of(state).explain(ancestors, explain);
-  explain_counters(&state->ss.ps, Leaf::of(state).counters, explain);
+  explain_counters(&state->ss.ps, Leaf::of(state).counters_so_far(), explain);
 }
 
 constexpr CustomExecMethods kMethods{
     .CustomName = "MillraceScan",
     .BeginCustomScan = begin,
-    .ExecCustomScan = execute,
+    .ExecCustomScan = [](CustomScanState* state) { return ScanNode::of(state).next(); },
     .EndCustomScan = end,
     .ReScanCustomScan = [](CustomScanState* state) { ScanNode::of(state).reset(); },
     .MarkPosCustomScan = nullptr,

@@ -8,57 +8,70 @@ extern "C" {
 
 namespace millrace {
 
-Leftovers::Leftovers() : store_(tuplestore_begin_heap(false, false, work_mem)) {
-  TupleDesc description = CreateTemplateTupleDesc(1);
-  TupleDescInitBuiltinEntry(description, 1, "tid", INT8OID, -1, 0);
-  slot_ = MakeSingleTupleTableSlot(description, &TTSOpsMinimalTuple);
+void Leftovers::add(Piece piece) {
+  if (store_ == nullptr) {
+    store_ = tuplestore_begin_heap(false, false, work_mem);
+    TupleDesc description = CreateTemplateTupleDesc(2);
+    TupleDescInitBuiltinEntry(description, 1, "tid", INT8OID, -1, 0);
+    TupleDescInitBuiltinEntry(description, 2, "blocks_or_bits", INT8OID, -1, 0);
+    slot_ = MakeSingleTupleTableSlot(description, &TTSOpsMinimalTuple);
+  }
+  Datum values[] = {Int64GetDatum(int64{piece.block} << 16 | piece.line), UInt64GetDatum(piece.blocks_or_bits)};
+  bool nulls[] = {false, false};
+  tuplestore_putvalues(store_, slot_->tts_tupleDescriptor, values, nulls);
 }
 
-void Leftovers::add(BlockNumber block, OffsetNumber line) {
-  Datum value = Int64GetDatum(int64{block} << 16 | line);
-  bool is_null = false;
-  tuplestore_putvalues(store_, slot_->tts_tupleDescriptor, &value, &is_null);
-}
-
-std::pair<BlockNumber, OffsetNumber> Leftovers::take() {
+Leftovers::Piece Leftovers::take() {
   if (!tuplestore_gettupleslot(store_, true, false, slot_)) elog(ERROR, "pg_millrace lost a row that was handed back");
-  bool is_null = false;
-  const int64 value = DatumGetInt64(slot_getattr(slot_, 1, &is_null));
-  return {value >> 16, value & 0xFFFF};
+  slot_getallattrs(slot_);
+  const int64 tid = DatumGetInt64(slot_->tts_values[0]);
+  return {static_cast<BlockNumber>(tid >> 16), static_cast<OffsetNumber>(tid), DatumGetUInt64(slot_->tts_values[1])};
+}
+
+void Leftovers::end() {
+  if (store_ != nullptr) tuplestore_end(std::exchange(store_, nullptr));
 }
 
 namespace {
 
-bool next_row(Source& source) {
-  while (!source.reader->next_of_blocks()) {
-    if (source.leftover_count == 0) return source.reader->next_unclaimed();
-    --source.leftover_count;
-    const auto [block, line] = source.leftovers->take();
-    if (line == 0) {
-      source.reader->begin_blocks(block, 1);
-    } else if (source.reader->fetch(block, line)) {
-      break;
+// False if there is nothing more to read.
+bool begin_more(Source& source) {
+  if (source.pieces_left > 0) {
+    --source.pieces_left;
+    const Leftovers::Piece piece = source.leftovers->take();
+    if (piece.line == 0) {
+      source.leaf.reader().begin_blocks(piece.block, piece.blocks_or_bits);
+    } else {
+      source.rows = piece;
     }
+    return true;
   }
-  return true;
+  HeadStart* head_start = source.head_start;
+  if (head_start == nullptr) return source.leaf.claim_for_reader() > 0;
+  const uint32_t claimed = source.leaf.claim_for_reader(head_start->blocks);
+  head_start->blocks -= claimed;
+  head_start->was_too_short |= claimed == 0 && source.has_work_left();
+  return claimed > 0;
 }
 
 TupleTableSlot* execute(CustomScanState* state) {
   Source& source = Source::of(state);
+  Leaf& leaf = source.leaf;
   if (source.roll != nullptr) {
     source.roll->add(&source);
     return nullptr;
   }
-  if (source.memory == nullptr) elog(ERROR, "a source of pg_millrace was read that its pipeline had pruned");
-  if (source.reader == nullptr) {
-    if (!source.has_work_left()) return nullptr;
-    source.reader = within(source.memory, [&] { return source.leaf.make_reader(source.table); });
-  }
+  if (source.leftovers == nullptr) elog(ERROR, "a source of pg_millrace was read that its pipeline had pruned");
   ResetExprContext(state->ss.ps.ps_ExprContext);
-  while (next_row(source)) {
-    if (TupleTableSlot* result = source.leaf.evaluate()) return result;
-    CHECK_FOR_INTERRUPTS();
-  }
+  do {
+    if (TupleTableSlot* result = leaf.next_of_blocks()) return result;
+    for (uint64_t& bits = source.rows.blocks_or_bits; bits != 0;) {
+      CHECK_FOR_INTERRUPTS();
+      const OffsetNumber line = source.rows.line + std::countr_zero(std::exchange(bits, bits & (bits - 1)));
+      if (TupleTableSlot* result = leaf.evaluate(leaf.reader().fetch(source.rows.block, line))) return result;
+    }
+  } while (begin_more(source));
+  leaf.stop();
   return nullptr;
 }
 
@@ -67,7 +80,7 @@ constexpr CustomExecMethods kMethods{
     .CustomName = "MillraceSource",
     .BeginCustomScan = [](CustomScanState* state, EState*, int) { Leaf::of(state).begin(); },
     .ExecCustomScan = execute,
-    .EndCustomScan = [](CustomScanState*) {},
+    .EndCustomScan = [](CustomScanState* state) { Leaf::of(state).end(); },
     .ReScanCustomScan = [](CustomScanState*) {},
     .MarkPosCustomScan = nullptr,
     .RestrPosCustomScan = nullptr,
@@ -76,7 +89,8 @@ constexpr CustomExecMethods kMethods{
     .ReInitializeDSMCustomScan = Leaf::initialize_shared,
     .InitializeWorkerCustomScan = Leaf::attach_shared,
     .ShutdownCustomScan = nullptr,
-    .ExplainCustomScan = nullptr,
+    .ExplainCustomScan = [](CustomScanState* state, List* ancestors,
+                            ExplainState* explain) { Leaf::of(state).explain(ancestors, explain); },
 };
 
 }  // namespace

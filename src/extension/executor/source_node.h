@@ -14,15 +14,27 @@ namespace millrace {
 // What the engine left, of all of a pipeline's sources in their order.
 class Leftovers {
  public:
-  Leftovers();
-  // Line 0 stands for the whole block.
-  void add(BlockNumber block, OffsetNumber line);
-  std::pair<BlockNumber, OffsetNumber> take();
-  void end() { tuplestore_end(store_); }
+  // Whole blocks if `line` is 0. Otherwise rows of one block: bit i stands for line + i.
+  struct Piece {
+    BlockNumber block;
+    OffsetNumber line;
+    uint64_t blocks_or_bits;
+  };
+
+  // Allocates in the current memory context.
+  void add(Piece piece);
+  Piece take();
+  void end();
 
  private:
-  Tuplestorestate* store_;
-  TupleTableSlot* slot_;
+  Tuplestorestate* store_ = nullptr;
+  TupleTableSlot* slot_ = nullptr;
+};
+
+// The blocks that a pipeline's sources may scan together, before the engine is called.
+struct HeadStart {
+  BlockNumber blocks;
+  bool was_too_short = false;
 };
 
 struct Source {
@@ -33,14 +45,14 @@ struct Source {
   // sources survive run-time pruning and one-time filters.
   Vec<Source*>* roll;
 
-  RoutedTable table;
-  Leftovers* leftovers;
-  uint64_t leftover_count;
-  MemoryContext memory;  // of the pipeline's execution
-  HeapReader* reader;
+  // The rest belongs to the pipeline's execution.
+  Leftovers* leftovers;  // null outside one
+  uint64_t pieces_left;
+  Leftovers::Piece rows;  // those of the last piece that are still to come
+  HeadStart* head_start;  // null once that is over
 
   static Source& of(void* node) { return *static_cast<Source*>(node); }
-  bool has_work_left() const { return leftover_count > 0 || table.claims->any_left(); }
+  bool has_work_left() { return pieces_left > 0 || leaf.claims().any_left(); }
 };
 
 }  // namespace millrace

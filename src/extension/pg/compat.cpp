@@ -4,6 +4,7 @@ extern "C" {
 #include "access/htup_details.h"
 #include "access/xact.h"
 #include "catalog/pg_class.h"
+#include "executor/executor.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "pgstat.h"
@@ -157,6 +158,16 @@ bool walk(PlanState* node, bool (*walker)(PlanState*, void*), void* context) {
 #else
   return planstate_tree_walker(node, reinterpret_cast<bool (*)()>(reinterpret_cast<void (*)()>(walker)), context);
 #endif
+}
+
+void watch_executor_runs(void (*watch)(const QueryDesc*, uint64)) {
+  static const auto watcher = watch;
+  static const ExecutorRun_hook_type next = ExecutorRun_hook;
+  // Before 18 there is one more argument.
+  ExecutorRun_hook = [](QueryDesc* query, ScanDirection direction, uint64 count, auto... more) {
+    watcher(query, count);
+    (next != nullptr ? next : standard_ExecutorRun)(query, direction, count, more...);
+  };
 }
 
 void read_blocks(Relation relation, BufferAccessStrategy strategy, BlockNumber first, const BlockSet& blocks,

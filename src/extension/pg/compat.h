@@ -42,6 +42,7 @@ extern "C" {
 #endif
 
 struct PlanState;
+struct QueryDesc;
 
 namespace millrace::compat {
 
@@ -63,6 +64,9 @@ int disabled_nodes(const Path* path);
 void set_disabled_nodes(Path* path, int count);
 bool walk(Node* node, bool (*walker)(Node*, void*), void* context);
 bool walk(PlanState* node, bool (*walker)(PlanState*, void*), void* context);
+
+// From now on, calls watch(query, count) before the executor is asked for `count` rows of a query, 0 meaning all.
+void watch_executor_runs(void (*watch)(const QueryDesc*, uint64 count));
 
 // Calls visit(buffer, context) for each block first + i with i in the set, pinned and in order, reading ahead.
 void read_blocks(Relation relation, BufferAccessStrategy strategy, BlockNumber first, const BlockSet& blocks,

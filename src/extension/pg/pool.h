@@ -3,6 +3,11 @@
 
 #include "extension/pg/compat.h"
 
+extern "C" {
+#include "nodes/makefuncs.h"
+#include "utils/memutils.h"
+}
+
 namespace millrace {
 
 // In the current memory context, which is all that ever frees it.
@@ -36,7 +41,10 @@ class Vec {
         std::memset(static_cast<void*>(items_ + std::exchange(size_, size_ + count)), 0, count * sizeof(T)));
   }
 
+  T& last() const { return items_[size_ - 1]; }
   void remove_last() { --size_; }
+  void truncate(uint32_t size) { size_ = std::min(size_, size); }
+  bool operator==(const Vec& other) const { return std::ranges::equal(*this, other); }
 
   // These two return the element's index.
   uint32_t add(T item) {
@@ -63,9 +71,38 @@ std::span<T* const> items(const List* list) {
   return {reinterpret_cast<T* const*>(list->elements), static_cast<size_t>(list->length)};
 }
 
+inline List* expressions_of(const List* target_list) {
+  List* expressions = NIL;
+  for (const TargetEntry* entry : items<TargetEntry>(target_list)) expressions = lappend(expressions, entry->expr);
+  return expressions;
+}
+
+// For memory that is no node, and for a node as the base type of its own. Any other is cast by castNode(), which an
+// assertion build checks.
 template <class To, class From>
 To* as(From* node) {
   return reinterpret_cast<To*>(node);
+}
+
+#define castConstNode(type, node) static_cast<const type*>(castNode(type, as_node(node)))
+
+template <class T>
+Node* as_node(T* node) {
+  return reinterpret_cast<Node*>(const_cast<std::remove_const_t<T>*>(node));
+}
+
+// Plain data as a node, which a plan can carry through copies and to parallel workers.
+template <class T>
+Const* pack(const T& data) {
+  static_assert(std::is_trivially_copyable_v<T>);
+  void* bytes = std::memcpy(palloc(sizeof data), &data, sizeof data);
+  return makeConst(InvalidOid, -1, InvalidOid, sizeof data, PointerGetDatum(bytes), false, false);
+}
+
+template <class T>
+T& unpack(void* node) {
+  Assert(castNode(Const, node)->constlen == sizeof(T));
+  return *reinterpret_cast<T*>(DatumGetPointer(castNode(Const, node)->constvalue));
 }
 
 // Runs `work` in a memory context.
@@ -80,6 +117,15 @@ auto within(MemoryContext context, Work work) {
     MemoryContextSwitchTo(caller);
     return result;
   }
+}
+
+// Runs `work` in a memory context that ends with it.
+template <class Work>
+auto with_scratch_memory(Work work) {
+  MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "pg_millrace scratch", ALLOCSET_DEFAULT_SIZES);
+  auto result = within(scratch, work);
+  MemoryContextDelete(scratch);
+  return result;
 }
 
 }  // namespace millrace

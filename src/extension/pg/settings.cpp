@@ -17,6 +17,7 @@ int transport = 0;
 int chunk_size = (8 << 20) / BLCKSZ;
 int work_mem = 1 << 20;
 int max_tracked_tables = 5000;
+int test_head_start = 0;
 
 namespace {
 
@@ -72,6 +73,9 @@ void define_for_tests() {
                            0, kFaults.data(), PGC_SUSET, kFlags, nullptr, nullptr, nullptr);
   DefineCustomIntVariable("millrace.test_block", "Sets the block at which a pause or a fault strikes.", nullptr,
                           &test_block, 0, 0, INT_MAX, PGC_SUSET, kFlags, nullptr, nullptr, nullptr);
+  DefineCustomIntVariable("millrace.test_head_start",
+                          "Makes every scan adapt, and those that give rows begin in the backend.", nullptr,
+                          &test_head_start, 0, 0, INT_MAX, PGC_SUSET, kFlags, nullptr, nullptr, nullptr);
   DefineCustomIntVariable("millrace.test_pause_offset",
                           "Sets how much of the block is read before a pause in mid-page.", nullptr, &test_pause_offset,
                           BLCKSZ / 2, 1, BLCKSZ - 1, PGC_SUSET, kFlags, nullptr, nullptr, nullptr);

@@ -14,6 +14,10 @@ extern int transport;
 extern int chunk_size;  // blocks
 extern int work_mem;    // kB
 extern int max_tracked_tables;
+extern int test_head_start;  // blocks
+
+// Whether a running scan leaves to PostgreSQL what the engine would be slower at.
+inline bool adapts() { return !force || test_head_start > 0; }
 
 // Where a scan of a test build stops, until it can share the advisory lock kPauseLock.
 enum class Pause { kNowhere, kSampled, kProbed, kRead, kClosed, kMidPage };

@@ -2,6 +2,7 @@
 // these functions do nothing.
 #pragma once
 
+#include "extension/compiler/refusal.h"
 #include "extension/pg/pool.h"
 
 namespace millrace {
@@ -25,9 +26,10 @@ struct Note {
   Progress progress;
   std::optional<Obstacle> obstacle;
   Vec<Obstacle> backend_quals;
-  Cost serial_cost;  // these three are 0 if unknown
+  Cost serial_cost;  // these are 0 if unknown
   Cost partial_cost;
   Cost postgres_cost;
+  Cost postgres_likely_cost;
 };
 
 struct Inquiry {
@@ -43,18 +45,12 @@ extern Inquiry* inquiry;
 // The calls that follow add to this note.
 void open_note(Step step, PlannerInfo* root, const RelOptInfo* rel);
 // The first obstacle stands.
-void note_obstacle(Obstacle obstacle);
-// A trial program did not compile. Null stands for one that is past a limit.
-void note_culprit(Expr* culprit);
-// A qual of the scan stays in the backend. `culprit` is null if the device could have run it alone.
-void note_backend_qual(Expr* culprit);
-void note_costs(const RelOptInfo* rel, Cost serial, Cost partial);
+void note_obstacle(Obstacle obstacle, Note::Progress progress = Note::kRefused);
+void note_refusal(Refusal refusal);
+// A qual of the scan stays in the backend.
+void note_backend_qual(Refusal refusal);
+void note_costs(Cost serial, Cost partial, Cost postgres, Cost postgres_likely);
 
-// These two find the reason for a step that was neither offered nor refused by the compiler.
-void conclude_join(const RelOptInfo* rel, JoinType type, const JoinPathExtraData* extra);
-void conclude_aggregate(const RelOptInfo* rel, const GroupPathExtraData* extra);
-
-// Why the device cannot evaluate an expression whose operands it can.
-Obstacle describe_culprit(const PlannerInfo* root, Expr* culprit);
+Obstacle describe(const PlannerInfo* root, Refusal refusal);
 
 }  // namespace millrace

@@ -1,9 +1,11 @@
 // Paths for a table, and for the partitions of one together.
 
-#include "extension/client/board.h"
 #include "extension/executor/leaf.h"
 #include "extension/pg/settings.h"
-#include "extension/planner/planner.h"
+#include "extension/planner/level.h"
+#include "extension/planner/plan_steps.h"
+#include "extension/planner/quals.h"
+#include "extension/stats/history.h"
 
 extern "C" {
 #include "access/sysattr.h"
@@ -11,133 +13,18 @@ extern "C" {
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/catalog.h"
-#include "commands/extension.h"
-#include "optimizer/clauses.h"
+#include "common/hashfn.h"
+#include "miscadmin.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
 #include "optimizer/restrictinfo.h"
-#include "utils/memutils.h"
+#include "utils/lsyscache.h"
 }
 
 namespace millrace {
 namespace {
-
-List* real_clauses(List* clauses) {
-  List* real = NIL;
-  for (RestrictInfo* clause : items<RestrictInfo>(clauses))
-    real = clause->pseudoconstant ? real : lappend(real, clause);
-  return real;
-}
-
-bool has_late_values(Expr* qual) {
-  LateValues late_values(nullptr);
-  Compiler(late_values, nullptr).compile(qual, nullptr);
-  return late_values.any_unset();
-}
-
-// The numbers of the clauses that run on the device, given all in the order in which PostgreSQL evaluates them.
-//
-// The device runs its clauses first. That cannot raise an error, since a row handed back meets all clauses in their
-// order. But a clause does not overtake one that is volatile, which would then be called less often; nor one of a lower
-// security level unless it is leakproof; nor any if it has a late value, which a row might then reach in vain.
-List* choose_device_quals(List* clauses) {
-  Candidate all{};
-  List* numbers = NIL;
-  for (RestrictInfo* clause : items<RestrictInfo>(clauses)) {
-    numbers = lappend_int(numbers, list_length(numbers));
-    all.quals = lappend(all.quals, clause->clause);
-  }
-  if (compiles(all, NIL, false)) return numbers;
-
-  Candidate chosen{};
-  numbers = NIL;
-  std::optional<Index> overtaken;
-  for (int i = 0; i < list_length(clauses); ++i) {
-    RestrictInfo* clause = items<RestrictInfo>(clauses)[i];
-    if (contain_volatile_functions(as<Node>(clause->clause))) break;
-    const bool may_overtake =
-        !overtaken || ((clause->leakproof || clause->security_level <= *overtaken) && !has_late_values(clause->clause));
-    chosen.quals = lappend(chosen.quals, clause->clause);
-    if (may_overtake && compiles(chosen, NIL, false)) {
-      numbers = lappend_int(numbers, i);
-    } else {
-      chosen.quals = list_delete_last(chosen.quals);
-      overtaken = std::min(overtaken.value_or(clause->security_level), clause->security_level);
-    }
-  }
-  return numbers;
-}
-
-// The order that the plan will have: by security level, but for cheap leakproof clauses, and then by cost.
-List* in_plan_order(PlannerInfo* root, List* clauses) {
-  const auto rank = [&](RestrictInfo* clause) {
-    QualCost cost;
-    cost_qual_eval_node(&cost, as<Node>(clause), root);
-    return std::pair(clause->leakproof && cost.per_tuple < 10 * cpu_operator_cost ? 0 : clause->security_level,
-                     cost.per_tuple);
-  };
-  List* ordered = NIL;
-  for (RestrictInfo* clause : items<RestrictInfo>(clauses)) {
-    int place = list_length(ordered);
-    while (place > 0 && rank(clause) < rank(items<RestrictInfo>(ordered)[place - 1])) --place;
-    ordered = list_insert_nth(ordered, place, clause);
-  }
-  return ordered;
-}
-
-// The size of all the partitions that the plan may read of the table to which this one belongs.
-double family_blocks(const PlannerInfo* root, const RelOptInfo* rel) {
-  if (rel->top_parent_relids == nullptr) return 0;
-  double blocks = 0;
-  for (RelOptInfo* other : std::span(root->simple_rel_array, root->simple_rel_array_size)) {
-    if (other != nullptr && bms_equal(other->top_parent_relids, rel->top_parent_relids) && !IS_DUMMY_REL(other))
-      blocks += other->pages;
-  }
-  return blocks;
-}
-
-template <const CustomScanMethods* kPlan>
-Plan* plan_leaf(PlannerInfo* root, RelOptInfo* rel, CustomPath* path, List* targets, List* clauses, List* /*plans*/) {
-  CustomScan* scan = makeNode(CustomScan);
-  scan->scan.scanrelid = rel->relid;
-  scan->scan.plan.targetlist = targets;
-  scan->scan.plan.qual = extract_actual_clauses(clauses, false);
-  scan->custom_private = lappend(lappend(NIL, choose_device_quals(real_clauses(clauses))),
-                                 makeInteger(static_cast<int>(std::min<double>(family_blocks(root, rel), INT_MAX))));
-  scan->flags = path->flags;
-  scan->methods = kPlan;
-  return &scan->scan.plan;
-}
-
-constexpr CustomPathMethods kScanPath{"MillraceScan", plan_leaf<&kScanPlan>, nullptr};
-constexpr CustomPathMethods kSourcePath{"MillraceSource", plan_leaf<&kSourcePlan>, nullptr};
-
-Path* make_leaf_path(RelOptInfo* rel, const CustomPathMethods& methods, Estimate estimate, int workers) {
-  CustomPath* path = make_path(rel, methods, rel->rows, estimate, workers);
-  path->flags = CUSTOMPATH_SUPPORT_PROJECTION;
-  return &path->path;
-}
-
-// Why no table of this query level may be ours.
-std::optional<Obstacle> query_obstacle(const PlannerInfo* root) {
-  if (root->rowMarks != NIL && root->parse->commandType != CMD_SELECT) {
-    return {{"the query changes rows, and may have to recheck those that it joins them to",
-             "Do the reading in a materialized CTE, and change the rows by key."}};
-  }
-  if (root->rowMarks != NIL) {
-    return {{"the query locks or rechecks its rows",
-             "Leave FOR UPDATE or FOR SHARE out, or read the table in a materialized CTE."}};
-  }
-  if (compat::snapshots_can_be_too_old())
-    return {{"old_snapshot_threshold is set", "Set old_snapshot_threshold to -1 and restart the server."}};
-  if (!enable_seqscan) return {{"enable_seqscan is off", "Set enable_seqscan to on."}};
-  if (!settings::force && !board().ready) return {{"the engine is not running", "See millrace_check()."}};
-  if (!OidIsValid(get_extension_oid("pg_millrace", true)))
-    return {{"the extension is not created in this database", "Run CREATE EXTENSION pg_millrace."}};
-  return std::nullopt;
-}
 
 // Whether PostgreSQL would find the table's rows by an index or by their TIDs. Its cheapest paths come first.
 bool is_looked_up(const RelOptInfo* rel) {
@@ -148,7 +35,7 @@ bool is_looked_up(const RelOptInfo* rel) {
 }
 
 std::optional<Obstacle> table_obstacle(const PlannerInfo* root, const RelOptInfo* rel, const RangeTblEntry* entry,
-                                       Relation relation, Node* expressions) {
+                                       Relation relation, Node* expressions, const Bitmapset* attributes) {
   static constexpr char kCopy[] = "Copy the data into an ordinary table.";
   if (entry->relkind == RELKIND_FOREIGN_TABLE)
     return {{"it is a foreign table", "Install pg_millrace on the foreign server, and ask there."}};
@@ -171,53 +58,89 @@ std::optional<Obstacle> table_obstacle(const PlannerInfo* root, const RelOptInfo
     if (bms_is_member(system - FirstLowInvalidHeapAttributeNumber, read))
       return {{"the query reads xmin, xmax, cmin or cmax", "Leave these columns out."}};
   }
-  if (bms_num_members(attributes_read(expressions, rel->relid, rel->max_attr)) > static_cast<int>(kMaxColumns))
+  if (bms_num_members(attributes) > static_cast<int>(kMaxColumns))
     return {{"the query reads more of its columns than one program can", "Select fewer columns."}};
   return std::nullopt;
 }
 
-void note_backend_quals(List* clauses) {
-  for (RestrictInfo* clause : items<RestrictInfo>(inquiry == nullptr ? NIL : clauses)) {
-    LateValues late_values(nullptr);
-    Compiler compiler(late_values, nullptr);
-    compiler.compile(clause->clause, nullptr);
-    note_backend_qual(compiler.culprit());
-  }
+// Scans of a table are of one kind if their queries differ only in constants.
+uint64_t history_key(const Level& level, Relation relation) {
+  const TableId table = compat::table_id(relation);
+  const uint64_t parts[] = {level.shape, table.database, table.file, static_cast<uint64_t>(settings::work_mem)};
+  return hash_bytes_extended(as<const unsigned char>(parts), sizeof parts, 0);
 }
 
-struct TableScan {
-  List* device_quals;
-  List* backend_quals;
-  int columns;
-  Estimate estimate;  // up to the device's quals, and without the cost of starting
-  double device_rows;
-};
+// The partitions of a table have its quals, or fewer, so one compile can answer for thousands.
+bool parents_quals_compile(PlannerInfo* root, const RelOptInfo* rel) {
+  if (rel->top_parent_relids == nullptr) return false;
+  const int index = bms_singleton_member(rel->top_parent_relids);
+  RelOptInfo* parent = root->simple_rel_array[index];
+  if (root->simple_rte_array[index]->rtekind != RTE_RELATION) return false;
+  std::optional<bool>& known = facts_of(parent).quals_compile;
+  if (!known)
+    known = !refusal_of({.relation = nullptr, .quals = extract_actual_clauses(parent->baserestrictinfo, false)});
+  return *known;
+}
 
-std::optional<TableScan> study_table(PlannerInfo* root, RelOptInfo* rel, const RangeTblEntry* entry) {
-  if (entry->rtekind != RTE_RELATION) return std::nullopt;
-  List* clauses = in_plan_order(root, real_clauses(rel->baserestrictinfo));
-  Node* expressions = as<Node>(list_concat(extract_actual_clauses(clauses, false), rel->reltarget->exprs));
+void split_quals(PlannerInfo* root, RelOptInfo* rel, List* clauses, List* columns, TableScan& scan) {
+  if (parents_quals_compile(root, rel)) {
+    for (int i = 0; i < list_length(clauses); ++i) scan.device_numbers = lappend_int(scan.device_numbers, i);
+  } else {
+    scan.device_numbers = choose_device_quals(clauses, columns);
+  }
+  scan.has_backend_quals = list_length(scan.device_numbers) < list_length(clauses);
+  List* device_clauses = NIL;
+  for (int i = 0; i < list_length(scan.device_numbers); ++i)
+    device_clauses = lappend(device_clauses, list_nth(clauses, list_nth_int(scan.device_numbers, i)));
+  scan.device_rows = rel->rows;
+  scan.row_bytes = bytes_of_row(rel->reltarget);
+  if (scan.has_backend_quals) {
+    scan.device_rows = rel->tuples * clauselist_selectivity(root, device_clauses, 0, JOIN_INNER, nullptr);
+    int width = 0;
+    for (const Var* column : items<Var>(columns)) {
+      const int known = get_attavgwidth(root->simple_rte_array[rel->relid]->relid, column->varattno);
+      width += known > 0 ? known : get_typavgwidth(column->vartype, column->vartypmod);
+    }
+    scan.row_bytes = bytes_of_row(list_length(columns), width);
+  }
+  QualCost cost;
+  cost_qual_eval(&cost, device_clauses, root);
+  scan.estimate = estimate_device_work(rel->tuples * (cpu_tuple_cost + cost.per_tuple)) + Estimate{cost.startup};
+}
+
+// Null if the table cannot be ours.
+const TableScan* study_table(PlannerInfo* root, RelOptInfo* rel) {
+  const RangeTblEntry* entry = root->simple_rte_array[rel->relid];
+  if (entry->rtekind != RTE_RELATION) return nullptr;
+  if (const RelFacts* known = find_facts(rel); known != nullptr && known->table != nullptr) return known->table;
+  CHECK_FOR_INTERRUPTS();
+  auto* scan = make<TableScan>();
+  List* clauses = quals_in_order(root, rel);
+  scan->quals = extract_actual_clauses(clauses, false);
+  Node* expressions = as_node(list_concat_copy(scan->quals, rel->reltarget->exprs));
   const Bitmapset* attributes = attributes_read(expressions, rel->relid, rel->max_attr);
   Relation relation = table_open(entry->relid, NoLock);
-  const std::optional<Obstacle> obstacle = table_obstacle(root, rel, entry, relation, expressions);
-  if (obstacle) note_obstacle(*obstacle);
-  TableScan scan{NIL, NIL, bms_num_members(attributes),
-                 obstacle ? Estimate{} : estimate_blocks(rel, relation, attributes), rel->rows};
-  table_close(relation, NoLock);
-  if (obstacle) return std::nullopt;
-
-  List* numbers = choose_device_quals(clauses);
-  for (int i = 0; i < list_length(clauses); ++i) {
-    List*& side = list_member_int(numbers, i) ? scan.device_quals : scan.backend_quals;
-    side = lappend(side, list_nth(clauses, i));
+  const std::optional<Obstacle> obstacle = table_obstacle(root, rel, entry, relation, expressions, attributes);
+  if (!obstacle) {
+    split_quals(root, rel, clauses, columns_of(relation, rel->relid, attributes), *scan);
+    const Whereabouts blocks = locate_blocks(rel, relation, attributes);
+    scan->estimate = scan->estimate + estimate_blocks(rel, blocks);
+    const uint64_t key = history_key(level_of(root), relation);
+    const Outlook untried = blocks.may_hand_back ? Outlook::kWantsWorkers : Outlook::kLight;
+    scan->plan = {0, rates_of(rel, blocks), key, settings::force ? Outlook::kLight : recall(key).value_or(untried)};
   }
-  if (scan.backend_quals != NIL)
-    scan.device_rows = rel->tuples * clauselist_selectivity(root, scan.device_quals, 0, JOIN_INNER, nullptr);
-  QualCost cost;
-  cost_qual_eval(&cost, scan.device_quals, root);
-  scan.estimate = scan.estimate + estimate_device_work(rel->tuples * (cpu_tuple_cost + cost.per_tuple));
-  scan.estimate.startup = cost.startup;
-  return scan;
+  table_close(relation, NoLock);
+  if (!obstacle) return facts_of(rel).table = scan;
+  note_obstacle(*obstacle);
+  return nullptr;
+}
+
+void note_futile() {
+  note_obstacle(
+      {"the last time that a query of this shape ran in the engine, most of the work came back to the backend",
+       psprintf("See \"Rows that go back\" in docs/functions.md. The engine is tried again after %d minutes, or "
+                "after pg_stat_millrace_reset().",
+                kOutlookMinutes)});
 }
 
 // PostgreSQL adds a worker for each tripling of the table. The host route may need more to keep the engine busy, unless
@@ -231,109 +154,123 @@ int workers_for(RelOptInfo* rel, double pages, const Estimate& scanning) {
   return std::max(usual, static_cast<int>(std::min<double>(useful, max_parallel_workers_per_gather)));
 }
 
-bool calls_storage_function(Node* node, void* /*context*/) {
-  if (node == nullptr) return false;
-  if (IsA(node, FuncExpr) && compat::shows_storage(as<FuncExpr>(node)->funcid)) return true;
-  return !IsA(node, Query) && compat::walk(node, calls_storage_function, nullptr);
+// Whether PostgreSQL's own scan gains enough from workers that a lone backend could not stand in for it.
+bool gains_from_workers(const Rivals& rivals) {
+  return rivals.partial.cost > 0 && rivals.serial.likely - rivals.partial.likely > 2 * parallel_setup_cost;
 }
 
-// Join tables and groups keep a value and not its stored form, which functions such as pg_column_size() show.
-bool inspects_storage(const PlannerInfo* root) {
-  for (; root != nullptr; root = root->parent_root) {
-    const Query* query = root->parse;
-    for (Node* part : {as<Node>(query->targetList), as<Node>(query->jointree), query->havingQual}) {
-      if (calls_storage_function(part, nullptr)) return true;
-    }
-  }
-  return false;
+void add_candidates(PlannerInfo* root, RelOptInfo* rel, const TableScan& scan, Estimate scanning, int workers) {
+  if (scan.has_backend_quals || level_of(root).inspects_storage) return;
+  RelFacts& facts = facts_of(rel);
+  facts.serial = {make_source_path(rel, scan, scanning, 0), scanning, scan.quals, {}};
+  if (workers > 0) facts.partial = {make_source_path(rel, scan, scanning, workers), scanning, scan.quals, {}};
+  scanning.wants_workers = false;
+  facts.feed = make_scan_path(rel, scan, scanning, 0);
 }
 
-void add_table_paths(PlannerInfo* root, RelOptInfo* rel, const RangeTblEntry* entry) {
-  const std::optional<TableScan> scan = study_table(root, rel, entry);
-  if (!scan) return;
-  note_backend_quals(scan->backend_quals);
-  const int workers = workers_for(rel, rel->pages, scan->estimate);
-  const Estimate scanning = scan->estimate + Estimate{startup_cost()};
-  Estimate rows =
-      scanning + estimate_transfer(scan->device_rows,
-                                   scan->backend_quals == NIL ? list_length(rel->reltarget->exprs) : scan->columns);
-  if (scan->backend_quals != NIL) {
-    rows = rows + Estimate{rel->baserestrictcost.startup, 0, scan->device_rows * rel->baserestrictcost.per_tuple};
-  } else if (!inspects_storage(root)) {
-    Candidates& candidates = candidates_for(rel);
-    List* quals = extract_actual_clauses(scan->device_quals, false);
-    candidates.serial = {make_leaf_path(rel, kSourcePath, scanning, 0), scanning, quals, nullptr};
-    if (workers > 0)
-      candidates.partial = {make_leaf_path(rel, kSourcePath, scanning, workers), scanning, quals, nullptr};
-    candidates.feed = make_leaf_path(rel, kScanPath, scanning, 0);
-  }
-  if (scan->device_quals == NIL && !settings::force) {
+void add_table_paths(PlannerInfo* root, RelOptInfo* rel) {
+  const TableScan* studied = study_table(root, rel);
+  if (studied == nullptr) return;
+  if (studied->plan.assumed == Outlook::kFutile) return note_futile();
+  TableScan scan = *studied;
+  const Level& level = level_of(root);
+  Rivals& rivals = facts_of(rel).rivals;
+  rivals.update(root, rel);
+  const int workers = workers_for(rel, rel->pages, scan.estimate);
+  Estimate scanning = scan.estimate + Estimate{startup_cost()};
+  scanning.wants_workers = workers > 0 && scan.plan.assumed != Outlook::kLight && gains_from_workers(rivals);
+  add_candidates(root, rel, scan, scanning, workers);
+
+  if (scan.device_numbers == NIL && !settings::force) {
     return note_obstacle({"it has no condition that runs on the device, and rows are no faster for a trip through it",
                           "Filter, join or aggregate it with what runs on the device. A filter row names each "
                           "condition that does not."});
   }
-  if (may_be_scrolled(root)) {
+  if (level.may_be_scrolled) {
     return note_obstacle({"its cursor may be scrolled backwards",
                           "Declare the cursor NO SCROLL, or leave SCROLL out and set millrace.forward_cursors."});
   }
-  offer_paths(rel, make_leaf_path(rel, kScanPath, rows, 0),
-              workers > 0 ? make_leaf_path(rel, kScanPath, rows, workers) : nullptr);
+  const QualCost again = scan.has_backend_quals ? rel->baserestrictcost : QualCost{0, 0};
+  Estimate rows = scanning + estimate_transfer(scan.device_rows, scan.row_bytes) +
+                  Estimate{again.startup, 0, scan.device_rows * again.per_tuple};
+  if (level.may_stop_early && gains_from_workers(rivals))
+    rows.backend += std::min(head_start_for(startup_cost()), rivals.serial.likely);
+  scan.plan.rates = with_delivery(scan.plan.rates, again.per_tuple);
+  scan.plan.rates.expected_rows *= scan.device_rows / rel->rows;
+  if (!beats_rivals(rel, rivals, rows.total(0), workers > 0 ? rows.total(workers) : 0)) return;
+  offer_paths(root, rel, rivals, make_scan_path(rel, scan, rows, 0),
+              workers > 0 ? make_scan_path(rel, scan, rows, workers) : nullptr);
 }
 
-// The tables that survive pruning at plan time, at any depth.
-void find_members(PlannerInfo* root, const RelOptInfo* parent, List*& members) {
+// The tables that survive pruning at plan time, at any depth, in the order in which they were listed.
+List* members_of(PlannerInfo* root, const RelOptInfo* parent) {
+  List* members = NIL;
   for (const AppendRelInfo* link : items<AppendRelInfo>(root->append_rel_list)) {
-    RelOptInfo* child = link->parent_relid == parent->relid ? root->simple_rel_array[link->child_relid] : nullptr;
-    if (child == nullptr || IS_DUMMY_REL(child)) continue;
-    if (root->simple_rte_array[child->relid]->inh) {
-      find_members(root, child, members);
-    } else {
+    RelOptInfo* child = root->simple_rel_array[link->child_relid];
+    if (child != nullptr && bms_equal(child->top_parent_relids, parent->relids) && !IS_DUMMY_REL(child) &&
+        !root->simple_rte_array[child->relid]->inh && child->pathlist != NIL) {
       members = lappend(members, child);
     }
   }
+  return members;
 }
 
 // All participants go through the partitions together, so the Append is not parallel-aware.
 void add_append_candidates(PlannerInfo* root, RelOptInfo* rel) {
-  List* members = NIL;
-  find_members(root, rel, members);
-  Candidate candidate{nullptr, {startup_cost()}, NIL, nullptr};
+  const List* members = members_of(root, rel);
   double pages = 0;
+  for (const RelOptInfo* member : items<RelOptInfo>(members)) pages += member->pages;
+  Rivals& rivals = facts_of(rel).rivals;
+  rivals.update(root, rel);
+  Candidate candidate{nullptr, {startup_cost(), list_length(members) * further_startup_cost()}, NIL, {}};
+  // Joins and groups seldom add more than a few times the scan.
+  constexpr double kMostWorkAbove = 4;
+  if (members == NIL || level_of(root).inspects_storage ||
+      (!settings::force && candidate.estimate.engine > kMostWorkAbove * rivals.serial.likely))
+    return;
+  double futile_pages = 0;
   for (RelOptInfo* member : items<RelOptInfo>(members)) {
-    const std::optional<TableScan> scan = study_table(root, member, root->simple_rte_array[member->relid]);
-    if (!scan || scan->backend_quals != NIL) return;
-    candidate.estimate = candidate.estimate + scan->estimate + Estimate{0, startup_cost() / 3};
-    if (pages == 0) candidate.quals = extract_actual_clauses(scan->device_quals, false);
-    pages += member->pages;
+    const TableScan* scan = study_table(root, member);
+    if (scan == nullptr || scan->has_backend_quals) return;
+    candidate.estimate = candidate.estimate + scan->estimate;
+    candidate.estimate.wants_workers |= scan->plan.assumed != Outlook::kLight && member->pages > 0;
+    futile_pages += scan->plan.assumed == Outlook::kFutile ? member->pages : 0;
+    if (member == linitial(members)) candidate.quals = scan->quals;
   }
-  if (members == NIL) return;
-  const auto append = [&](int workers) {
+  if (futile_pages > pages / 2) return;
+  const int workers = workers_for(rel, pages, candidate.estimate);
+  candidate.estimate.wants_workers &= workers > 0 && gains_from_workers(rivals);
+  const auto append = [&](int count) {
     List* sources = NIL;
     for (RelOptInfo* member : items<RelOptInfo>(members))
-      sources = lappend(sources, make_leaf_path(member, kSourcePath, {}, workers));
-    candidate.fallback = &create_append_path(root, rel, sources, NIL, NIL, nullptr, workers, false, -1)->path;
+      sources = lappend(sources, make_source_path(member, *study_table(root, member), {}, count));
+    candidate.fallback = &create_append_path(root, rel, sources, NIL, NIL, nullptr, count, false, -1)->path;
     return candidate;
   };
-  candidates_for(rel).serial = append(0);
-  if (const int workers = workers_for(rel, pages, candidate.estimate); workers > 0)
-    candidates_for(rel).partial = append(workers);
+  facts_of(rel).serial = append(0);
+  if (workers > 0) facts_of(rel).partial = append(workers);
 }
 
 }  // namespace
 
 void add_scan_paths(PlannerInfo* root, RelOptInfo* rel, RangeTblEntry* entry) {
   if (IS_DUMMY_REL(rel)) return;
-  // Small tables and index lookups end here, at the cost of one comparison.
-  const auto is_quick = [](const Path* path) {
-    return path->param_info == nullptr && path->total_cost < startup_cost();
+  // Small tables and index lookups end here.
+  const auto is_quick = [&](const Path* path) {
+    return path->param_info == nullptr &&
+           (path->total_cost < startup_cost() ||
+            ((IsA(path, IndexPath) || IsA(path, BitmapHeapPath)) && path == linitial(rel->pathlist) &&
+             likely_cost(root, path) < startup_cost()));
   };
   const bool quick = !settings::force && std::ranges::any_of(items<Path>(rel->pathlist), is_quick);
   if (quick && inquiry == nullptr) return;
-  if (const std::optional<Obstacle> obstacle = query_obstacle(root)) return note_obstacle(*obstacle);
+  if (const std::optional<Obstacle>& obstacle = level_of(root).obstacle) return note_obstacle(*obstacle);
   if (quick) {
-    if (!entry->inh && study_table(root, rel, entry)) note_costs(rel, startup_cost(), 0);
+    Rivals rivals{};
+    rivals.update(root, rel);
+    if (!entry->inh && study_table(root, rel) != nullptr) beats_rivals(rel, rivals, startup_cost(), 0);
   } else if (!entry->inh) {
-    add_table_paths(root, rel, entry);
+    add_table_paths(root, rel);
   } else if (rel->reloptkind == RELOPT_BASEREL) {
     add_append_candidates(root, rel);
   }

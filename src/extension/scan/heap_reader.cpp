@@ -1,8 +1,7 @@
 #include "extension/scan/heap_reader.h"
 
 extern "C" {
-#include "access/heapam.h"
-#include "access/htup_details.h"
+#include "access/tableam.h"
 #include "executor/tuptable.h"
 #include "storage/bufmgr.h"
 #include "utils/rel.h"
@@ -10,80 +9,80 @@ extern "C" {
 
 namespace millrace {
 
-// The slot has a copy of the descriptor, and so no reference that would outlast this object's memory.
-HeapReader::HeapReader(RoutedTable table, TupleTableSlot* slot, int attributes)
-    : table_(table),
-      route_(table.relation, table.snapshot, table.claims->block_count),
-      memory_(CurrentMemoryContext),
-      slot_(slot),
-      heap_slot_(
-          MakeSingleTupleTableSlot(CreateTupleDescCopyConstr(RelationGetDescr(table.relation)), &TTSOpsHeapTuple)),
-      attributes_(attributes) {}
+HeapReader::HeapReader(Relation relation, EState* query, Counters& counters)
+    : relation_(relation),
+      query_(query),
+      counters_(counters),
+      slot_(table_slot_create(relation, &query->es_tupleTable)) {}
 
-void HeapReader::store(HeapTuple tuple, bool owned) {
-  ExecClearTuple(slot_);
-  ExecStoreHeapTuple(tuple, heap_slot_, owned);
-  slot_getsomeattrs(heap_slot_, attributes_);
-  std::copy_n(heap_slot_->tts_values, attributes_, slot_->tts_values);
-  std::copy_n(heap_slot_->tts_isnull, attributes_, slot_->tts_isnull);
-  ExecStoreVirtualTuple(slot_);
-  slot_->tts_tid = tuple->t_self;
-  ++table_.counters->rechecked_rows;
-}
-
-bool HeapReader::fetch(BlockNumber block, OffsetNumber line) {
-  HeapTupleData found{};
-  Buffer buffer = InvalidBuffer;
-  ItemPointerSet(&found.t_self, block, line);
-  if (!heap_fetch(table_.relation, table_.snapshot, &found, &buffer, false)) return false;
-  HeapTuple copy = within(memory_, [&] { return heap_copytuple(&found); });
-  ReleaseBuffer(buffer);
-  store(copy, true);
-  return true;
+// A scan of a range of TIDs, unlike a sequential one, is not counted as a new scan each time that it is restarted.
+BlockNumber HeapReader::restart() {
+  pause();
+  within(query_->es_query_cxt, [&] {
+    constexpr uint32 kFlags = SO_TYPE_TIDRANGESCAN | SO_ALLOW_STRAT | SO_ALLOW_PAGEMODE;
+    if (scan_ != nullptr) return table_rescan(scan_, nullptr);
+    scan_ = heap_beginscan(relation_, query_->es_snapshot, 0, nullptr, nullptr, kFlags);
+  });
+  state_ = State::kFresh;
+  return as<HeapScanDescData>(scan_)->rs_nblocks;
 }
 
 void HeapReader::begin_blocks(BlockNumber first, uint32_t count) {
-  block_ = batch_first_ = batch_end_ = first;
-  end_ = first + count;
-  line_ = 0;
+  if (state_ != State::kFresh) restart();
+  // The table cannot shrink under our lock, but its file can be damaged.
+  const BlockNumber blocks = as<HeapScanDescData>(scan_)->rs_nblocks;
+  if (count > blocks || first > blocks - count) {
+    ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+            errmsg("relation \"%s\" has lost blocks during a scan", RelationGetRelationName(relation_)));
+  }
+  heap_setscanlimits(scan_, first_ = first, count_ = count);
+  state_ = State::kReading;
 }
 
-bool HeapReader::next_of_blocks() {
-  for (; block_ < end_; ++block_, line_ = 0) {
-    if (block_ == batch_end_) {
-      const uint32_t count = std::min(end_ - block_, kBatchBlocks);
-      BlockSet all;
-      all.clear(count);
-      all.add_range(0, count);
-      if (pages_ == nullptr) pages_ = static_cast<uint8_t*>(MemoryContextAlloc(memory_, size_t{kBatchBlocks} * BLCKSZ));
-      compat::count_returned_rows(table_.relation, route_.copy(block_, all, count, pages_, nullptr));
-      table_.counters->host_blocks += count;
-      batch_first_ = block_;
-      batch_end_ = block_ + count;
-    }
-    Page page = as<std::remove_pointer_t<Page>>(pages_ + size_t{block_ - batch_first_} * BLCKSZ);
-    while (line_ < PageGetMaxOffsetNumber(page)) {
-      ItemId item = PageGetItemId(page, ++line_);
-      if (!ItemIdIsNormal(item)) continue;
-      tuple_ = {ItemIdGetLength(item),
-                {},
-                RelationGetRelid(table_.relation),
-                as<HeapTupleHeaderData>(PageGetItem(page, item))};
-      ItemPointerSet(&tuple_.t_self, block_, line_);
-      store(&tuple_, false);
-      return true;
-    }
-  }
-  return false;
+void HeapReader::end_blocks(uint32_t read) {
+  counters_.host_blocks += read;
+  counters_.backend_blocks += read;
+  state_ = State::kUsed;
 }
 
-bool HeapReader::next_unclaimed() {
-  while (!next_of_blocks()) {
-    const Claims::Span span = table_.claims->claim([](BlockNumber first) { return uint64_t{first} + kBatchBlocks; });
-    if (span.count == 0) return false;
-    begin_blocks(span.first, span.count);
+// The slot keeps the buffer pinned, so the rows of one block cost one lookup.
+TupleTableSlot* HeapReader::fetch(BlockNumber block, OffsetNumber line) {
+  if (scan_ == nullptr) restart();
+  Buffer buffer = as<BufferHeapTupleTableSlot>(slot_)->buffer;
+  const bool is_pinned = BufferIsValid(buffer) && BufferGetBlockNumber(buffer) == block;
+  if (!is_pinned)
+    buffer = ReadBufferExtended(relation_, MAIN_FORKNUM, block, RBM_NORMAL, as<HeapScanDescData>(scan_)->rs_strategy);
+  LockBuffer(buffer, BUFFER_LOCK_SHARE);
+  Page page = BufferGetPage(buffer);
+  bool found = line <= PageGetMaxOffsetNumber(page) && ItemIdIsNormal(PageGetItemId(page, line));
+  if (found) {
+    ItemId item = PageGetItemId(page, line);
+    fetched_ = {
+        ItemIdGetLength(item), {}, RelationGetRelid(relation_), as<HeapTupleHeaderData>(PageGetItem(page, item))};
+    ItemPointerSet(&fetched_.t_self, block, line);
+    found = HeapTupleSatisfiesVisibility(&fetched_, query_->es_snapshot, buffer);
   }
-  return true;
+  LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+  if (found) ExecStoreBufferHeapTuple(&fetched_, slot_, buffer);
+  if (!is_pinned) ReleaseBuffer(buffer);
+  counters_.rechecked_rows += found;
+  return found ? slot_ : nullptr;
+}
+
+void HeapReader::pause() {
+  ExecClearTuple(slot_);
+  if (state_ == State::kReading) end_blocks(blocks_read());
+  state_ = State::kUsed;
+}
+
+uint32_t HeapReader::blocks_read() const {
+  const BlockNumber current = state_ == State::kReading ? as<HeapScanDescData>(scan_)->rs_cblock : InvalidBlockNumber;
+  return current == InvalidBlockNumber ? 0 : current - first_ + 1;
+}
+
+void HeapReader::end() {
+  pause();
+  if (scan_ != nullptr) table_endscan(std::exchange(scan_, nullptr));
 }
 
 }  // namespace millrace

@@ -1,41 +1,55 @@
-// Rows that PostgreSQL evaluates itself: those handed back, and whole blocks that the engine did not do. Between
-// rows it holds no pin.
+// Rows that PostgreSQL evaluates itself: those handed back, and whole blocks that the engine does not do. The blocks
+// go through PostgreSQL's own heap scan, and so at its speed.
 #pragma once
 
-#include "extension/scan/router.h"
+#include "extension/pg/pool.h"
+#include "extension/stats/counters.h"
+
+extern "C" {
+#include "access/heapam.h"
+}
 
 namespace millrace {
 
 class HeapReader {
  public:
-  // Rows go to a virtual slot of the table's row type, of which only the first `attributes` are filled.
-  HeapReader(RoutedTable table, TupleTableSlot* slot, int attributes);
+  // It lives in the query's memory, and serves every execution of its node.
+  HeapReader(Relation relation, EState* query, Counters& counters);
 
-  bool fetch(BlockNumber block, OffsetNumber line);
+  // Makes ready for a new execution, and gives the table's size in blocks.
+  BlockNumber restart();
   void begin_blocks(BlockNumber first, uint32_t count);
-  bool next_of_blocks();
-  // Claims whatever blocks nobody has.
-  bool next_unclaimed();
+
+  // These two give null if there is no such row. A row lasts until the next call.
+  TupleTableSlot* next_of_blocks() {
+    if (state_ != State::kReading) return nullptr;
+    if (heap_getnextslot(scan_, ForwardScanDirection, slot_)) return slot_;
+    end_blocks(count_);
+    return nullptr;
+  }
+
+  TupleTableSlot* fetch(BlockNumber block, OffsetNumber line);
+
+  // Lets go of the last row, and forgets the blocks that are still to be read.
+  void pause();
+  // The blocks that have been read of those begun.
+  uint32_t blocks_read() const;
+  void end();
 
  private:
-  static constexpr uint32_t kBatchBlocks = 32;
+  enum class State : uint8_t { kUsed, kFresh, kReading };
 
-  void store(HeapTuple tuple, bool owned);
+  void end_blocks(uint32_t read);
 
-  RoutedTable table_;
-  HostRoute route_;
-  MemoryContext memory_;
+  Relation relation_;
+  EState* query_;
+  Counters& counters_;
   TupleTableSlot* slot_;
-  TupleTableSlot* heap_slot_;
-  int attributes_;
-
-  uint8_t* pages_ = nullptr;
-  BlockNumber batch_first_ = 0;
-  BlockNumber batch_end_ = 0;
-  BlockNumber block_ = 0;
-  BlockNumber end_ = 0;
-  OffsetNumber line_ = 0;
-  HeapTupleData tuple_{};
+  TableScanDesc scan_ = nullptr;
+  State state_ = State::kUsed;
+  BlockNumber first_ = 0;
+  uint32_t count_ = 0;
+  HeapTupleData fetched_{};
 };
 
 }  // namespace millrace

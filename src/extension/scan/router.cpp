@@ -74,8 +74,14 @@ Router::Router(Link& link, RoutedTable table, ScanRequest request, bool gives_ro
   request_.test = settings::test_orders();
 
   link_.control().scan = request_;
-  const auto runs = static_cast<uint32_t>(link_.call(Verb::kBeginScan).value);
+  const Reply begun = link_.call(Verb::kBeginScan);
+  abandoned_ = begun.status == Status::kRefused;
+  if (abandoned_) return;
+  if (table.rates) burden_.emplace(*table.rates);
+  if (table.is_tentative) pace_.start_with(range_blocks_);
+  const auto runs = static_cast<uint32_t>(begun.value);
   std::memcpy(cached_.extend(runs), link_.control().data, runs * sizeof(CachedRun));
+  table_.counters->fallback_scans -= table_.counters->fallback_scans > 0;
   ++table_.counters->device_scans[static_cast<int>(board().device)];
 }
 
@@ -262,7 +268,9 @@ BlockNumber Router::end_of_claim(BlockNumber first) const {
   BlockNumber end = first;
   while (end - first < room && end_of_range(end) - first <= room && !cached_runs(end, end_of_range(end)).empty())
     end = end_of_range(end);
-  return first + std::min((end > first ? end : end_of_range(first)) - first, pace_.longest_chunk());
+  return first +
+         std::min((end > first ? end : end_of_range(first)) - first,
+                  is_burdened() ? std::min(Burden::kProbeBlocks, pace_.longest_chunk()) : pace_.longest_chunk());
 }
 
 // What is cut off stays claimed, as the next chunk.
@@ -274,20 +282,24 @@ void Router::cut(Chunk& chunk, uint32_t count) {
   chunk.count = count;
 }
 
+Router::Chunk* Router::claim_chunk() {
+  const uint64_t stretch = burden_ ? burden_->take_stretch() : 0;
+  const Claims::Span span =
+      table_.claims->claim([&](BlockNumber first) { return stretch > 0 ? first + stretch : end_of_claim(first); });
+  if (span.count == 0) return nullptr;
+  if (stretch > 0) burden_->on_stretch(span.count);
+  const State state = stretch > 0 ? State::kUnserved : State::kClaimed;
+  return within(memory_, [&] { return make<Chunk>(Chunk{span.first, span.count, nullptr, state, kNoTray}); });
+}
+
 Router::Chunk* Router::next_to_start() {
   Chunk** place = &head_;
   while (*place != nullptr && (*place)->state != State::kClaimed) place = &(*place)->next;
   // The head always starts: those behind it keep their trays until it is consumed, and it inherits one of its own.
-  const bool has_room = static_cast<uint32_t>(std::popcount(busy_trays_)) < pace_.window() &&
+  const bool has_room = static_cast<uint32_t>(std::popcount(busy_trays_)) < (is_burdened() ? 1 : pace_.window()) &&
                         reads_ < read_pace_.window() && !wants_host_buffer_;
   if (!has_room && place != &head_) return nullptr;
-  if (*place == nullptr && !abandoned_ && !pace_.engine_is_futile()) {
-    const Claims::Span span = table_.claims->claim([&](BlockNumber first) { return end_of_claim(first); });
-    if (span.count > 0)
-      *place = within(memory_, [&] {
-        return make<Chunk>(Chunk{span.first, span.count, nullptr, State::kClaimed, kNoTray});
-      });
-  }
+  if (*place == nullptr && !abandoned_ && !pace_.engine_is_futile()) *place = claim_chunk();
   return *place;
 }
 
@@ -304,6 +316,7 @@ bool Router::advance() {
   }
   Chunk* chunk = next_to_start();
   if (chunk == nullptr) return false;
+  if (chunk->state == State::kUnserved) return true;
   chunk->tray = std::countr_one(busy_trays_);
   busy_trays_ |= uint64_t{1} << chunk->tray;
   open_bracket(*chunk);
@@ -319,13 +332,18 @@ FinishedChunk Router::deliver(Chunk& chunk) {
   chunk.counters.kernel_ns = tray.result.kernel_ns;
   *table_.counters += chunk.counters;
   compat::count_returned_rows(table_.relation, scanned);
-  pace_.on_result(chunk.count, tray.result, scanned);
+  const ChunkResult& result = tray.result;
+  pace_.on_result(chunk.count, result);
+  has_delivered_ = true;
+  // These rows went back for a reason that the next chunks will not have.
+  const bool is_passing = (result.reached_late_values != 0 && sets_late_values_) || result.hurried;
+  if (burden_ && !is_passing) burden_->on_result({chunk.count, scanned, result.marked, result.rows, result.bytes});
   return {chunk.first, chunk.count, &tray, scanned};
 }
 
 std::optional<FinishedChunk> Router::next() {
   if (delivered_ != nullptr) {
-    busy_trays_ &= ~(uint64_t{1} << delivered_->tray);
+    if (delivered_->tray != kNoTray) busy_trays_ &= ~(uint64_t{1} << delivered_->tray);
     Chunk* done = std::exchange(delivered_, nullptr);
     if (done->state == State::kWantsLateValues) {
       *done = {done->first, done->count, done->next, State::kClaimed, kNoTray};
@@ -350,9 +368,20 @@ uint32_t Router::cached_blocks() const {
   return blocks;
 }
 
-void Router::reload() {
+bool Router::reload() {
   link_.control().scan = request_;
-  link_.call(Verb::kReload);
+  return link_.call(Verb::kReload).status == Status::kOk;
+}
+
+void Router::give_up_on_late_values() {
+  sets_late_values_ = false;
+  trials_left_ = 0;
+  pace_.on_late_values_set();
+}
+
+std::optional<Outlook> Router::outlook() const {
+  if (!burden_ || !has_delivered_) return std::nullopt;
+  return pace_.engine_is_futile() ? Outlook::kFutile : burden_->outlook();
 }
 
 }  // namespace millrace

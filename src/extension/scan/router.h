@@ -4,6 +4,7 @@
 
 #include "extension/client/link.h"
 #include "extension/pg/pool.h"
+#include "extension/scan/burden.h"
 #include "extension/scan/claims.h"
 #include "extension/scan/host_route.h"
 #include "extension/scan/pace.h"
@@ -20,7 +21,9 @@ struct RoutedTable {
   Snapshot snapshot;
   Claims* claims;
   Counters* counters;
-  BlockNumber family_blocks = 0;  // as in ScanRequest
+  BlockNumber family_blocks = 0;        // as in ScanRequest
+  std::optional<ScanRates> rates = {};  // if set, the backend takes the blocks that the engine is no help with
+  bool is_tentative = false;            // the scan may be stopped early, or turn out futile
 };
 
 struct FinishedChunk {
@@ -39,8 +42,12 @@ class Router {
   // The next chunk in block order, valid until the next call. At the end, blocks may be left that the engine is no
   // use for: the caller claims them itself.
   std::optional<FinishedChunk> next();
-  // Sends the program in the mailbox for the chunks from now on.
-  void reload();
+  // Sends the program in the mailbox for the chunks from now on. False if the engine keeps the old one.
+  bool reload();
+  // The program will stay as it is, so rows that reach a late value are handed back like any others.
+  void give_up_on_late_values();
+  // Nothing if the engine has not shown what it can do.
+  std::optional<Outlook> outlook() const;
   // How many blocks the cache had when the scan began.
   uint32_t cached_blocks() const;
   // The next so many runs begin with a trial, so that no row is handed back for reaching an unset late value.
@@ -66,7 +73,9 @@ class Router {
   BlockNumber end_of_claim(BlockNumber first) const;
   std::span<const CachedRun> cached_runs(BlockNumber first, BlockNumber end) const;
   void cut(Chunk& chunk, uint32_t count);
+  Chunk* claim_chunk();
   Chunk* next_to_start();
+  bool is_burdened() const { return burden_ && burden_->is_heavy(); }
   ChunkRequest& request_of(const Chunk& chunk) const { return link_.mailbox().trays[chunk.tray].request; }
 
   bool take_from_cache(Chunk& chunk);
@@ -89,6 +98,7 @@ class Router {
   uint32_t cached_chunk_blocks_;
   Pace pace_;
   ReadPace read_pace_;
+  std::optional<Burden> burden_;
   Vec<CachedRun> cached_;
 
   Chunk* head_ = nullptr;  // claimed and not yet consumed, in block order
@@ -99,6 +109,8 @@ class Router {
   uint32_t trials_left_ = 0;
   BlockNumber segment_sent_ = InvalidBlockNumber;
   bool wants_host_buffer_ = false;
+  bool sets_late_values_ = true;
+  bool has_delivered_ = false;
   bool abandoned_ = false;  // the engine has no memory for more
 };
 

@@ -1,6 +1,7 @@
 // The SQL functions over the column cache.
 
 #include "extension/executor/engine_scan.h"
+#include "extension/executor/leaf.h"
 #include "extension/pg/set_result.h"
 #include "protocol/board.h"
 
@@ -26,19 +27,11 @@ namespace millrace {
 namespace {
 
 // Names columns and keeps no row: the cache fills from every column that a program has.
-class Prewarming final : public Recipe {
- public:
-  explicit Prewarming(std::span<const AttrNumber> attributes) : attributes_(attributes) {}
-
-  void compile(Compiler& compiler) override {
-    for (const AttrNumber attribute : attributes_) compiler.column(attribute, Use::kCompute);
-    compiler.builder().filter(compiler.builder().constant(0));
-    compiler.builder().start_row(Sink::kRows);
-  }
-
- private:
-  std::span<const AttrNumber> attributes_;
-};
+Recipe recipe_that_reads(Relation relation, const Bitmapset* attributes) {
+  return {.relation = relation,
+          .quals = lappend(NIL, makeBoolConst(false, false)),
+          .unread = columns_of(relation, 1, attributes)};
+}
 
 int64 prewarm(Link& link, Relation relation) {
   if (const char* obstacle = gate_obstacle(relation, GetActiveSnapshot())) {
@@ -46,29 +39,26 @@ int64 prewarm(Link& link, Relation relation) {
             errmsg("cannot cache table \"%s\"", RelationGetRelationName(relation)),
             errdetail("The column cache is not used when %s.", obstacle));
   }
-  Vec<AttrNumber> attributes;
-  for (AttrNumber number = 1; number <= RelationGetNumberOfAttributes(relation); ++number) {
-    if (!TupleDescAttr(RelationGetDescr(relation), number - 1)->attisdropped) attributes.add(number);
-  }
   ScanRequest request{};
   request.eager_fill = true;
-  uint32_t done = 0;
+  const int attributes = RelationGetNumberOfAttributes(relation);
+  int done = 0;
   int64 blocks = INT64_MAX;
   do {
-    const uint32_t count = std::min(attributes.size() - done, kMaxColumns);
-    Prewarming recipe({attributes.begin() + std::exchange(done, done + count), count});
+    const int first = std::exchange(done, std::min<int>(done + kMaxColumns, attributes)) + 1;
+    const Recipe recipe = recipe_that_reads(relation, bms_add_range(nullptr, first, done));
+    LateValues late_values(nullptr);
+    const Compiled compiled = compile(recipe, late_values);
+    if (compiled.refusal) return 0;
     Claims claims{RelationGetNumberOfBlocks(relation), 0};
     Counters counters{};
-    LateValues late_values(nullptr);
     const auto begin = [&] {
-      return EngineScan::begin(link, {relation, GetActiveSnapshot(), &claims, &counters}, late_values, recipe, request);
+      return make<EngineScan>(link, RoutedTable{relation, GetActiveSnapshot(), &claims, &counters}, late_values, recipe,
+                              compiled, request);
     };
-    EngineScan* scan = begin();
-    while (scan != nullptr && scan->next()) CHECK_FOR_INTERRUPTS();
-    scan = begin();
-    blocks = std::min<int64>(blocks, scan == nullptr ? 0 : scan->cached_blocks());
-  } while (done < attributes.size());
-
+    for (EngineScan* scan = begin(); scan->next();) CHECK_FOR_INTERRUPTS();
+    blocks = std::min<int64>(blocks, begin()->cached_blocks());
+  } while (done < attributes);
   return blocks;
 }
 

@@ -7,6 +7,7 @@
 
 extern "C" {
 PG_FUNCTION_INFO_V1(millrace_device);
+PG_FUNCTION_INFO_V1(millrace_mailbox_bytes);
 PG_FUNCTION_INFO_V1(millrace_functions);
 }
 
@@ -27,6 +28,11 @@ Datum millrace_device(PG_FUNCTION_ARGS) {
                          if_ready(UInt64GetDatum(engine.job_memory_limit)), UInt32GetDatum(engine.starts),
                          text_or_null(pnstrdup(engine.remark, sizeof engine.remark))});
   PG_RETURN_VOID();
+}
+
+Datum millrace_mailbox_bytes(PG_FUNCTION_ARGS) {
+  if (!millrace::board().ready) PG_RETURN_NULL();
+  PG_RETURN_UINT64(millrace::board().mailbox_bytes);
 }
 
 Datum millrace_functions(PG_FUNCTION_ARGS) {

@@ -1,8 +1,9 @@
 // millrace_explain(): plans a query as EXPLAIN does, and sets the planner's notes beside the plan that it chose.
 
+#include "extension/executor/nodes.h"
 #include "extension/pg/set_result.h"
-#include "extension/planner/inquiry.h"
-#include "extension/planner/planner.h"
+#include "extension/planner/hooks.h"
+#include "extension/planner/level.h"
 #include "extension/scan/router.h"
 
 extern "C" {
@@ -84,13 +85,13 @@ class Report {
       tree.in_pipeline = false;
       tree.has_our_groups = is_plan_of(plan, kAggregatePlan);
     } else if (IsA(plan, ForeignScan)) {
-      for (int index = -1; (index = bms_next_member(as<const ForeignScan>(plan)->fs_relids, index)) >= 0;)
+      for (int index = -1; (index = bms_next_member(castConstNode(ForeignScan, plan)->fs_relids, index)) >= 0;)
         report_scan(node, index, tree);
     } else if (table_scan_name(plan) != nullptr) {
       report_scan(node, as<const Scan>(plan)->scanrelid, tree);
     } else if (IsA(plan, HashJoin) || IsA(plan, MergeJoin) || IsA(plan, NestLoop)) {
       report_upper(Step::kJoin, plan, tree, tree.in_pipeline);
-    } else if (IsA(plan, Group) || (IsA(plan, Agg) && !DO_AGGSPLIT_SKIPFINAL(as<const Agg>(plan)->aggsplit))) {
+    } else if (IsA(plan, Group) || (IsA(plan, Agg) && !DO_AGGSPLIT_SKIPFINAL(castConstNode(Agg, plan)->aggsplit))) {
       report_upper(Step::kAggregate, plan, tree, std::exchange(tree.has_our_groups, false));
       tree.is_aggregated = true;
     }
@@ -130,6 +131,10 @@ class Report {
     const char* reason =
         ours >= plan->total_cost
             ? psprintf("PostgreSQL's %s costs %.2f, and the engine's at least %.2f", rival, plan->total_cost, ours)
+        : note.serial_cost >= note.postgres_likely_cost
+            ? psprintf(
+                  "PostgreSQL's %s costs %.2f, but about %.2f with its pages in memory, and the engine's at least %.2f",
+                  rival, plan->total_cost, note.postgres_likely_cost, ours)
             : psprintf(
                   "PostgreSQL's %s costs %.2f and the engine's %.2f, but suits the plan better: it starts sooner, "
                   "is in order, or runs in parallel",
@@ -174,6 +179,8 @@ class Report {
   }
 
   static Obstacle blame_input(Step step, const Subtree& tree) {
+    if (tree.root != nullptr && level_of(const_cast<PlannerInfo*>(tree.root)).inspects_storage)
+      return {"the query asks how values are stored, as pg_column_size() does", "Ask that in a query of its own."};
     if (step == Step::kJoin)
       return {"neither side is a table or join that the engine could do whole", "See the rows above."};
     if (tree.root != nullptr && tree.root->parse->distinctClause != NIL)
@@ -228,9 +235,9 @@ void explain(const char* text, const SetResult& result) {
   List* queries = pg_analyze_and_rewrite_fixedparams(items<RawStmt>(statements)[0], text, nullptr, 0, nullptr);
   int cursor_options = CURSOR_OPT_PARALLEL_OK;
   if (IsA(items<RawStmt>(statements)[0]->stmt, DeclareCursorStmt)) {
-    const auto* cursor = as<DeclareCursorStmt>(items<Query>(queries)[0]->utilityStmt);
+    const auto* cursor = castNode(DeclareCursorStmt, items<Query>(queries)[0]->utilityStmt);
     cursor_options = cursor->options;
-    queries = QueryRewrite(as<Query>(cursor->query));
+    queries = QueryRewrite(castNode(Query, cursor->query));
   }
   for (Query* query : items<Query>(queries)) {
     if (query->commandType == CMD_UTILITY) {

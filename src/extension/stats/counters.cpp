@@ -112,6 +112,7 @@ void explain_counters(PlanState* node, Counters own, ExplainState* state) {
   ExplainPropertyUInteger("Host Blocks", nullptr, own.host_blocks, state);
   ExplainPropertyUInteger("Bounced Blocks", nullptr, own.bounced_blocks, state);
   ExplainPropertyUInteger("Cached Blocks", nullptr, own.cached_blocks, state);
+  ExplainPropertyUInteger("Backend Blocks", nullptr, own.backend_blocks, state);
   if (own.peer_blocks > 0) ExplainPropertyUInteger("Peer-to-Peer Blocks", nullptr, own.peer_blocks, state);
   ExplainPropertyUInteger("Rechecked Rows", nullptr, own.rechecked_rows, state);
   if (!state->verbose) return;

@@ -3,6 +3,7 @@
 #include "extension/pg/pool.h"
 #include "extension/pg/set_result.h"
 #include "extension/pg/settings.h"
+#include "extension/stats/history.h"
 
 extern "C" {
 #include "catalog/pg_inherits.h"
@@ -32,7 +33,6 @@ struct Totals {
   Key key;
   TimestampTz since;
   TimestampTz last_scan;
-  uint64_t fallback_scans;
   Counters counters;
 };
 
@@ -57,19 +57,18 @@ void forget_stalest() {
 }
 
 // May run while a transaction aborts, and so raises no error.
-void add_scan(Key key, const Counters& counters) {
-  if (counters.engine_scans() == 0 && counters.blocks() == 0) return;
+void add_scans(Key key, const Counters& counters) {
+  if (counters.engine_scans() + counters.fallback_scans == 0) return;
   const TimestampTz now = GetCurrentTimestamp();
   LWLockAcquire(lock, LW_EXCLUSIVE);
   auto* totals = static_cast<Totals*>(hash_search(tables, &key, HASH_FIND, nullptr));
   if (totals == nullptr) {
     if (hash_get_num_entries(tables) >= settings::max_tracked_tables) forget_stalest();
     totals = static_cast<Totals*>(hash_search(tables, &key, HASH_ENTER_NULL, nullptr));
-    if (totals != nullptr) *totals = {key, now, now, 0, {}};
+    if (totals != nullptr) *totals = {key, now, now, {}};
   }
   if (totals != nullptr) {
     totals->last_scan = now;
-    totals->fallback_scans += counters.engine_scans() == 0;
     totals->counters += counters;
   }
   LWLockRelease(lock);
@@ -82,7 +81,7 @@ void add_row(const SetResult& result, const Totals& totals) {
   const auto milliseconds = [](uint64_t nanoseconds) { return Float8GetDatum(static_cast<double>(nanoseconds) / 1e6); };
   result.add({ObjectIdGetDatum(totals.key.relation),
               UInt64GetDatum(sum.engine_scans()),
-              UInt64GetDatum(totals.fallback_scans),
+              UInt64GetDatum(sum.fallback_scans),
               TimestampTzGetDatum(totals.last_scan),
               UInt64GetDatum(sum.direct_blocks),
               UInt64GetDatum(sum.host_blocks),
@@ -120,6 +119,7 @@ void reset_totals(std::optional<Oid> relation) {
       hash_search(tables, &totals.key, HASH_REMOVE, nullptr);
   });
   LWLockRelease(lock);
+  forget_history();
 }
 
 }  // namespace
@@ -143,14 +143,13 @@ void count_in_totals(Oid relation, const Counters& counters) {
   struct Scan {
     Oid relation;
     const Counters* counters;
-    Counters before;
     MemoryContextCallback on_reset;
   };
-  auto* scan = make<Scan>(Scan{relation, &counters, counters, {}});
+  auto* scan = make<Scan>(Scan{relation, &counters, {}});
   scan->on_reset.arg = scan;
   scan->on_reset.func = [](void* argument) {
     const auto& ended = *static_cast<Scan*>(argument);
-    add_scan({MyDatabaseId, ended.relation}, ended.counters->since(ended.before));
+    add_scans({MyDatabaseId, ended.relation}, *ended.counters);
   };
   MemoryContextRegisterResetCallback(CurrentMemoryContext, &scan->on_reset);
 }

@@ -8,8 +8,7 @@ namespace millrace {
 void request_totals();
 void create_totals();
 
-// What `counters` gain from now until the current memory context is reset, by success or by an error, goes to the
-// table's totals as one scan.
+// What `counters` hold when the current memory context is reset, by success or by an error, goes to the table's totals.
 void count_in_totals(Oid relation, const Counters& counters);
 
 }  // namespace millrace

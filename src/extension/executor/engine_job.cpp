@@ -1,0 +1,170 @@
+#include "extension/executor/engine_job.h"
+
+#include "extension/pg/settings.h"
+
+extern "C" {
+#include "miscadmin.h"
+}
+
+namespace millrace {
+
+EngineJob::EngineJob(PlanState& node, const Fallback& fallback, std::span<Source* const> sources, bool may_stop)
+    : node_(node),
+      fallback_(fallback),
+      sources_(sources),
+      all_sources_(sources),
+      may_stop_(may_stop),
+      memory_(CurrentMemoryContext),
+      source_memory_(AllocSetContextCreate(memory_, "MillraceSource", ALLOCSET_DEFAULT_SIZES)),
+      late_values_(&node) {}
+
+void EngineJob::start(Meeting* meeting) {
+  const bool is_promising = std::ranges::any_of(sources_, [](Source* source) { return source->leaf.is_promising(); });
+  if (is_promising && settings::enabled && fallback_.is_understood() && settle_layout()) link_ = Link::open();
+  if (join(meeting)) {
+    state_ = State::kScanning;
+  } else {
+    end();
+  }
+}
+
+void EngineJob::end() {
+  end_scan();
+  state_ = State::kEnded;
+  if (link_ != nullptr) std::exchange(link_, nullptr)->close();
+}
+
+// The first source settles the layout. One that then differs from it, or does not compile, is left to the fallback.
+bool EngineJob::settle_layout() {
+  const Compiled compiled = compile(fallback_.recipe_for(*sources_[0]), late_values_);
+  if (compiled.refusal) {
+    for (const Source* source : sources_) source->leaf.remember(Outlook::kFutile);
+    return false;
+  }
+  layout_ = compiled.layout;
+  for (uint32_t i = 0; i < layout_.joins.size(); ++i) fallback_.joins()[i].layout = &layout_.joins[i];
+  return true;
+}
+
+uint64_t EngineJob::open() {
+  if (link_ == nullptr) return Meeting::kNoJob;
+  const std::span joins = fallback_.joins();
+  JobRequest& request = link_->control().job;
+  request.memory = uint64_t{1024} * settings::work_mem;
+  request.expected_groups = static_cast<uint64_t>(std::min(fallback_.root()->plan->plan_rows, 1e12));
+  request.join_count = joins.size();
+  std::ranges::transform(joins, request.joins, &InnerSide::shape);
+  const Reply opened = link_->call(Verb::kOpenJob);
+  if (opened.status != Status::kOk) return Meeting::kNoJob;
+  for (uint32_t i = 0; i < joins.size(); ++i) {
+    // Other nodes expect to run in the query's own memory.
+    const std::optional<uint64_t> rows = within(
+        node_.state->es_query_cxt, [&] { return joins[i].build(*link_, opened.value, i, node_.ps_ExprContext); });
+    for (Source* source : sources_) {
+      if (!rows) source->leaf.remember(Outlook::kFutile);
+      if (rows == 0 && joins[i].needs_match()) source->leaf.claims().skip_the_rest();
+    }
+    if (!rows) return Meeting::kNoJob;
+  }
+  return opened.value;
+}
+
+// A participant without a job scans in the backend, which mixes freely with what the others do.
+bool EngineJob::join(Meeting* meeting) {
+  if (meeting == nullptr) return open() != Meeting::kNoJob;
+  if (!meeting->taken.exchange(true)) {
+    meeting->job = open();
+    ConditionVariableBroadcast(&meeting->decided);
+    return meeting->job != Meeting::kNoJob;
+  }
+  while (meeting->job == Meeting::kUndecided)
+    ConditionVariableSleep(&meeting->decided, compat::wait_event_for_engine());
+  ConditionVariableCancelSleep();
+  return link_ != nullptr && meeting->job != Meeting::kNoJob &&
+         link_->call(Verb::kAttach, 0, meeting->job).status == Status::kOk;
+}
+
+bool EngineJob::next(TupleTableSlot* slot) {
+  while (state_ != State::kEnded) {
+    CHECK_FOR_INTERRUPTS();
+    if (within(node_.ps_ExprContext->ecxt_per_tuple_memory, [&] { return decode_next(slot); })) return true;
+    state_ = within(memory_, [&] { return advance(); });
+  }
+  end();
+  return false;
+}
+
+bool EngineJob::decode_next(TupleTableSlot* slot) {
+  if (!groups_.empty()) {
+    layout_.groups.decode(groups_.data(), link_->control().data, slot);
+    groups_ = groups_.subspan(layout_.group_words);
+    return true;
+  }
+  const Word* row = rows_.next_row();
+  for (uint32_t i = 0; row != nullptr && i < layout_.columns.size(); ++i) {
+    const NullableDatum value = decode(row[i + 1], layout_.columns[i], rows_.base());
+    slot->tts_values[i] = value.value;
+    slot->tts_isnull[i] = value.isnull;
+  }
+  return row != nullptr;
+}
+
+// One step towards more output.
+EngineJob::State EngineJob::advance() {
+  rows_ = {};
+  if (state_ == State::kScanning) return sources_.empty() ? leave() : next_chunk(*sources_[0]);
+  groups_ = {as<const Word>(link_->control().data), link_->call(Verb::kDrain).value * layout_.group_words};
+  if (!groups_.empty()) return state_;
+  return state_ == State::kFlushing ? State::kScanning : State::kEnded;
+}
+
+EngineJob::State EngineJob::leave() {
+  if (!fallback_.aggregates() || link_->call(Verb::kLeave).value == 0) return State::kEnded;
+  has_whole_groups_ = node_plan(castNode(CustomScan, node_.plan)->custom_private).keeps_groups_together &&
+                      !layout_.groups.has_hidden_keys() && std::ranges::none_of(all_sources_, &Source::has_work_left) &&
+                      link_->call(Verb::kCountGroupTables).value <= 1;
+  return State::kDraining;
+}
+
+void EngineJob::begin_scan(Source& source) {
+  if (!source.leaf.claims().any_left() && may_stop_) return;
+  const Recipe recipe = fallback_.recipe_for(source);
+  const Compiled compiled = compile(recipe, late_values_);
+  if (compiled.refusal || compiled.layout != layout_ || !source.leaf.is_promising()) return;
+  const RoutedTable table = source.leaf.for_engine(may_stop_);
+  scan_ = make<EngineScan>(*link_, table, late_values_, recipe, compiled);
+  if (fallback_.joins().empty()) return;
+  double matches = 0;
+  for (const InnerSide& side : fallback_.joins()) matches = std::max(matches, side.plan()->join.plan.plan_rows);
+  const double row_bytes =
+      fallback_.aggregates() ? 0 : static_cast<double>((layout_.columns.size() + 1) * sizeof(Word));
+  const double blocks = std::max({table.claims->block_count, table.family_blocks, 1U});
+  scan_->avoid_handing_back(fallback_.root()->plan->plan_rows * row_bytes / blocks, matches / blocks);
+}
+
+void EngineJob::end_scan() {
+  if (scan_ != nullptr) sources_[0]->leaf.remember(std::exchange(scan_, nullptr)->outlook());
+  MemoryContextReset(source_memory_);
+}
+
+EngineJob::State EngineJob::next_chunk(Source& source) {
+  if (scan_ == nullptr) within(source_memory_, [&] { begin_scan(source); });
+  const std::optional<FinishedChunk> chunk = scan_ != nullptr ? scan_->next() : std::nullopt;
+  const auto leave_over = [&](BlockNumber block, OffsetNumber line, uint64_t blocks_or_bits) {
+    source.leftovers->add({block, line, blocks_or_bits});
+    ++source.pieces_left;
+  };
+  if (!chunk) {
+    end_scan();
+    sources_ = sources_.subspan(1);
+  } else if (chunk->tray == nullptr) {
+    leave_over(chunk->first, 0, chunk->count);
+  } else {
+    rows_ = ChunkRows(*chunk, layout_.columns.size());
+    rows_.each_word_of_marks(leave_over);
+    if (chunk->tray->result.drain) return State::kFlushing;
+  }
+  return State::kScanning;
+}
+
+}  // namespace millrace

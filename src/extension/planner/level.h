@@ -1,0 +1,30 @@
+// What holds for a whole statement, or for all the tables of one query level. Each is worked out once.
+#pragma once
+
+#include "extension/planner/inquiry.h"
+
+namespace millrace {
+
+struct Statement {
+  int cursor_options;
+  bool has_our_nodes;
+};
+
+// The one that is being planned.
+extern Statement statement;
+
+struct Level {
+  std::optional<Obstacle> obstacle;  // why none of its tables may be ours
+  // Join tables and groups keep a value and not its stored form, which functions such as pg_column_size() show.
+  bool inspects_storage;
+  // A cursor might move backwards over its scan, which only PostgreSQL's own can do.
+  bool may_be_scrolled;
+  bool is_correlated;     // and so likely to run many times
+  bool may_stop_early;    // as far as this level shows
+  uint64_t shape;         // a hash of its expressions, without their constants
+  double compile_budget;  // in operators, for joins below the topmost
+};
+
+Level& level_of(PlannerInfo* root);
+
+}  // namespace millrace

@@ -1,0 +1,21 @@
+// The paths that we add at each step of planning.
+#pragma once
+
+#include "extension/planner/paths.h"
+
+namespace millrace {
+
+struct JoinSides {
+  PlannerInfo* root;
+  RelOptInfo* rel;
+  RelOptInfo* outer;
+  RelOptInfo* inner;
+  JoinType type;
+  JoinPathExtraData* extra;
+};
+
+void add_scan_paths(PlannerInfo* root, RelOptInfo* rel, RangeTblEntry* entry);
+void add_join_paths(const JoinSides& join);
+void add_aggregate_paths(PlannerInfo* root, RelOptInfo* input, RelOptInfo* rel, GroupPathExtraData* extra);
+
+}  // namespace millrace
