@@ -45,6 +45,8 @@ copy_postgres() {
   cp -L "$bindir"/{postgres,initdb,psql,pgbench,createdb,dropdb,createuser,dropuser,vacuumdb,pg_*} "$stage/bin"
   mapfile -t modules < <(grep -l Pg_magic_func "$pkglibdir"/*.so)
   cp -L "${modules[@]}" "$stage/pkglib"
+  [[ ! -e $pkglibdir/llvmjit_types.bc ]] || cp -L "$pkglibdir/llvmjit_types.bc" "$stage/pkglib"
+  [[ ! -d $pkglibdir/bitcode ]] || ln -s "$pkglibdir/bitcode" "$stage/pkglib"
   cp -rL "$sharedir"/{extension,timezonesets,tsearch_data,*.sql,*.sample,*.bki,*.txt} "$stage/share"
   [[ ! -d $sharedir/timezone ]] || cp -rL "$sharedir/timezone" "$stage/share"
   [[ ! -d $sharedir/zoneinfo ]] || cp -rL "$sharedir/zoneinfo" "$stage/share"
@@ -64,8 +66,8 @@ build_stage() {
   configure "${MILLRACE_FLAVOUR:-$1}"
   stage=$build_dir/stage
   cmake --build "$build_dir" --parallel "$(nproc)" >&2
-  if [[ ! -d $stage ]]; then
-    rm -rf "$stage.new"
+  if [[ $stage/bin -ot ${BASH_SOURCE[0]} ]]; then
+    rm -rf "$stage" "$stage.new"
     copy_postgres "$stage.new"
     mv "$stage.new" "$stage"
   fi

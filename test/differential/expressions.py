@@ -28,6 +28,12 @@ for _name in TYPES:
     SAFE["bool"] += [f"{_x} IN ({{list:{_name}}})", f"{_x} NOT IN ({{list:{_name}}})"]
     SAFE[_name] += [f"{function}({_x}, {_x})" for function in ("coalesce", "nullif", "greatest", "least")]
     SAFE[_name] += [f"CASE WHEN {{bool}} THEN {_x} ELSE {_x} END", f"CASE {{int2}} WHEN {{int2}} THEN {_x} END"]
+    # A simple CASE on what no row decides, and a guard before an arm that is worth skipping.
+    SAFE[_name] += [
+        f"CASE {{late:{key}}} WHEN {{{key}}} THEN {_x} WHEN {{late:{key}}} THEN {_x} END" for key in ("int4", "varchar")
+    ]
+    SAFE[_name] += [f"CASE WHEN {{bool}} THEN {_x} WHEN {{text}} LIKE {{pattern}} THEN {_x} ELSE {_x} END"]
+    SAFE["bool"] += [f"{_x} = CASE {{late:{_name}}} WHEN {{late:{_name}}} THEN {{late:{_name}}} END"]
 
 for _family in ((*INTEGERS, "numeric", "decimal"), (*INTEGERS, *FLOATS), ("date", "timestamp", "timestamptz")):
     SAFE["bool"] += [f"{{{a}}} {op} {{{b}}}" for a in _family for b in _family if a != b for op in ("=", "<")]
@@ -36,6 +42,14 @@ SAFE["bool"] += [
     f"{{{x}}} {op} {{pattern}}" for x in ("text", "icu", "varchar", "char") for op in ("LIKE", "NOT LIKE")
 ] * 4
 SAFE["bool"] += ["starts_with({text}, {text})", "{text} = {varchar}", "{char} = {varchar}", "{text} ~ 'a.'"] * 3
+SAFE["bool"] += [
+    "{bool} OR {text} LIKE {pattern} OR {bool}",
+    "{bool} AND ({bool} OR {bool} AND {icu} LIKE {pattern})",
+    "{text} LIKE ANY (ARRAY[{pattern}, {pattern}, {pattern}])",
+    "{text} NOT LIKE ALL (ARRAY[{pattern}, {pattern}])",
+    "{bool} OR {text} < {huge} OR {bool} AND {text} > {huge}",
+] * 5
+SAFE["int4"] += ["coalesce({int4}, length({text}), {int4})"] * 3
 SAFE["int4"] += ["{int2}::int4 * {int2}", "{int2}::int4 - {int2}", "{int4} % 7", "{int4} / 3", "{domain} + 1"]
 SAFE["int4"] += [f"length({{{x}}})" for x in ("text", "icu", "varchar", "char", "bytea")]
 SAFE["int8"] += ["{int4}::int8 * {int4}", "{int4}::int8 + {int2}", "{int8} % 1000", "{int8} / 7", "abs({int4}::int8)"]
@@ -76,6 +90,9 @@ RISKY["decimal"] += ["{numeric}::numeric(14, 2)", "({decimal} * {decimal})::nume
 RISKY["date"] += ["{date} + {int4}"]
 RISKY["interval"] += ["{timestamp} - {timestamp}"]
 RISKY["text"] += ["substring({text}, {int2}, {int2})"]
+for _name in _PLAIN:
+    _x = f"{{{_name}}}"
+    RISKY[_name] += [f"CASE WHEN {_x} = 0 THEN {_x} ELSE {_x} / {_x} END", f"coalesce({_x}, {_x} / {_x})"]
 RISKY["bool"] += [f"{{{name}}} {operator} {{{name}}}" for name in NUMBERS for operator in ("<", "=")]
 
 
@@ -105,12 +122,27 @@ class Expressions:
             if kind == "pattern":
                 pieces = random.choices(("%", "%", "_", "a", "b", "é", " ", "\\%", "\\\\"), k=random.randint(0, 4))
                 return quote("".join(pieces))
+            if kind == "late":
+                return self._late(element)
+            if kind == "huge":
+                # A few of these are more than a program has room for.
+                return f"(SELECT repeat('{random.choice('ab')}', {random.choice((300, 30_000, 600_000))}))"
             if kind == "list":
                 return ", ".join(self._literal(element) for _ in range(random.choice((2, 3, 12))))
             later, first = not first, False
             return self.make(kind, depth - 1, constant=later)
 
         return "(" + re.sub(r"\{([\w:]+)\}", operand, random.choice(forms)) + ")"
+
+    def _late(self, name: str) -> str:
+        """A value that is the same for every row, but that the planner cannot fold."""
+        literal = self._literal(name)
+        forms = (
+            f"(SELECT {literal})",
+            f"(CASE WHEN now() > '2000-01-01' THEN {literal} END)",
+            f"(CASE current_user WHEN '' THEN NULL ELSE {literal} END)",
+        )
+        return self._random.choice(forms)
 
     def _literal(self, name: str) -> str:
         type_ = TYPES[name]

@@ -9,7 +9,7 @@ from random import Random
 
 from differential.queries import DIMENSIONS, FACT, Queries, Query
 from differential.tables import Table
-from differential.values import USER_TYPES
+from differential.values import USER_TYPES, ZONES
 from harness.cluster import Cluster
 from harness.routes import install_tools, make_cold
 from harness.session import FORCED, PARALLEL, Outcome, Session, difference
@@ -65,7 +65,12 @@ def _settings(random: Random) -> dict[str, object]:
         "millrace.chunk_size": random.choice(("8kB", "32kB", "1MB", "16MB")),
         "millrace.work_mem": random.choice(("64kB", "16MB", "16MB")),
         "millrace.transport": random.choice(("auto", "auto", "buffered", "direct")),
-        "timezone": random.choice(("UTC", "UTC", "America/New_York")),
+        "timezone": random.choice(ZONES),
+        "millrace.test_head_start": random.choice((0, 0, 0, 0, 0, 1, 5)),
+        "jit": random.random() < 0.02,
+        "jit_above_cost": 0,
+        "jit_inline_above_cost": -1,
+        "jit_optimize_above_cost": -1,
     }
 
 
@@ -84,7 +89,7 @@ def _check(db: Session, query: Query, settings: dict[str, object], counts: Count
             "cached": plan.cached,
         }
         counts.update(key for key, holds in facts.items() if holds)
-    db.set({"max_parallel_workers_per_gather": 0})
+    db.set({"max_parallel_workers_per_gather": 0, "jit": False})
     return judge(query, forced, db.expected(query.sql), serial=not settings["max_parallel_workers_per_gather"])
 
 

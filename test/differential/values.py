@@ -38,7 +38,7 @@ def _decimal(random: Random) -> str:
 
 
 def _moment(random: Random) -> datetime:
-    clock = random.choice((0, random.randrange(86400_000_000)))
+    clock = random.choice((0, random.randrange(86400_000_000), random.randrange(4 * 3600_000_000)))
     return datetime(1999, 12, 15) + timedelta(
         random.choice((random.randrange(30), random.randint(-40000, 15000))), 0, clock
     )
@@ -91,6 +91,12 @@ TYPES = {
     "enum": Type("mood", lambda random: random.choice(("sad", "calm", "glad"))),
     "domain": Type("quantity", lambda random: random.randint(0, 20)),
 }
+
+# The last three change their offset twice within hours, in the weeks that most moments fall in.
+ZONES = (
+    *("UTC", "UTC", "UTC", "America/New_York", "Australia/Lord_Howe", "Pacific/Apia"),
+    *("AAA0BBB-1,J355/0,J355/3", "AAA0BBB-2,J3/23,J4/2", "AAA3BBB4,J360/1,J361/1:30"),
+)
 
 USER_TYPES = """
 CREATE TYPE mood AS ENUM ('sad', 'glad');

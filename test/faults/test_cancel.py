@@ -65,6 +65,45 @@ def test_a_busy_engine(db, cluster, report, work, stop):
     assert cluster.engine_pid() == engine
 
 
+@pytest.fixture
+def patterns(db):
+    """A query whose every row takes milliseconds to match."""
+    db.execute("CREATE TABLE runs (s text); ALTER TABLE runs ALTER s SET STORAGE PLAIN")
+    db.execute("INSERT INTO runs SELECT repeat('a', 1900) FROM generate_series(1, 12000)")
+    return "SELECT count(*) FROM runs WHERE " + " OR ".join(
+        f"s LIKE '%{'a' * 470}_{'a' * 470}b{n}%'" for n in range(40)
+    )
+
+
+def test_a_run_of_slow_patterns(db, cluster, connect, report, patterns):
+    engine, other = cluster.engine_pid(), connect()
+    assert AGGREGATE in db.explain(patterns, analyze=False).providers
+    delays = []
+    for _ in range(3):
+        delays.append(by_cancel(db, patterns))
+        other.set({"statement_timeout": f"{TOLERANCE}s"})
+        assert other.compare("SELECT count(*) FROM facts").in_engine
+    assert_prompt(delays, report)
+    assert cluster.engine_pid() == engine
+
+
+def test_a_long_run_lets_others_through(db, cluster, connect):
+    engine, other = cluster.engine_pid(), connect()
+    other.set({"statement_timeout": "10s"})
+    db.set({"millrace.chunk_size": 1})
+    with ThreadPoolExecutor() as pool:
+        endless = pool.submit(db.outcome, EXPLODING)
+        try:
+            time.sleep(DELAY)
+            for _ in range(3):
+                assert other.compare("SELECT sum(id) FROM facts").in_engine
+            assert not endless.done()
+        finally:
+            db.connection.cancel()
+        assert endless.result().sqlstate == "57014"
+    assert cluster.engine_pid() == engine
+
+
 @pytest.mark.parametrize("stop", [by_timeout, by_cancel])
 def test_a_stopped_engine(db, cluster, report, stop):
     engine = cluster.engine_pid()

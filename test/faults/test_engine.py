@@ -1,6 +1,7 @@
 """The engine dies, hangs, fails or cannot start."""
 
 import os
+import shutil
 import signal
 import time
 
@@ -142,3 +143,19 @@ def test_queries_and_cached_plans_run_while_it_is_down(db, cluster):
         cluster.reload()
     cluster.wait_for_engine()
     assert db.explain("EXECUTE groups_plan").in_engine
+
+
+@pytest.mark.parametrize("harm", ["removed", "replaced", "closed to all", "directory removed"])
+def test_a_lost_socket_is_made_again(db, cluster, harm):
+    engine, log_start = cluster.engine_pid(), len(cluster.log())
+    [socket] = [path for path in cluster.data.rglob("*") if path.is_socket()]
+    if harm == "closed to all":
+        socket.chmod(0)
+    elif harm == "directory removed":
+        shutil.rmtree(socket.parent)
+    else:
+        socket.unlink()
+        if harm == "replaced":
+            socket.touch()
+    wait_until(lambda: db.compare("SELECT count(*) FROM facts").in_engine, "the engine to be reached again")
+    assert "was removed or changed" in cluster.log()[log_start:] and cluster.engine_pid() == engine

@@ -1,6 +1,8 @@
-"""Memory or descriptors run out."""
+"""Memory, descriptors or threads run out."""
 
+import os
 import shutil
+import signal
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 
 from faults.queries import BLOCK, QUERIES, create_tables
 from harness.cluster import wait_until
+from harness.processes import parent
 from harness.session import difference
 
 
@@ -86,3 +89,54 @@ def test_cursors_beyond_a_backends_share_of_descriptors_run_in_the_backend(new_c
     assert all(db.rows(f"FETCH ALL c{n}") == rest for n in range(40))
     db.execute("CLOSE ALL")
     assert {plan.in_engine for plan in plans} == {True, False}
+
+
+def shared_bytes(pid):
+    """Resident memory that the process shares with others."""
+    status = dict(line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return int(status["RssShmem"].split()[0]) * 1024
+
+
+def test_500_open_cursors_stay_within_max_query_memory(new_cluster, connect):
+    limit, spare = 64 << 20, 32 << 20
+    server = new_cluster({"millrace.max_query_memory": f"{limit}B"})
+    sessions = [connect(server) for _ in range(5)]
+    db = sessions[0]
+    db.execute("CREATE TABLE t AS SELECT g AS id, repeat(md5(g::text), 6) AS s FROM generate_series(1, 8000) AS g")
+    sql = "SELECT id, s FROM t WHERE id > 0"
+    rows = db.expected(sql).rows
+    assert db.compare(sql).in_engine
+    before = shared_bytes(server.engine_pid())
+    for session in sessions:
+        session.execute("BEGIN")
+        for n in range(100):
+            session.execute(f"DECLARE c{n} NO SCROLL CURSOR FOR {sql}")
+            assert session.rows(f"FETCH c{n}") == rows[:1]
+
+    memory = "SELECT mailbox_bytes, query_bytes FROM pg_stat_millrace_device"
+    mailboxes, counted = server.psql(memory).split("|")
+    assert limit / 4 < int(mailboxes) <= limit + spare and int(counted) <= limit
+    assert shared_bytes(server.engine_pid()) - before <= limit + spare
+    connect(server).compare("SELECT id % 7, count(*) FROM t GROUP BY 1")
+    assert all(session.rows(f"FETCH ALL c{n}") == rows[1:] for session in sessions for n in (0, 50, 99))
+    for session in sessions:
+        session.execute("COMMIT")
+    wait_until(lambda: server.psql(memory) == "0|0", "the memory to be given back")
+
+
+@pytest.mark.skipif(
+    os.environ.get("MILLRACE_FLAVOUR") in ("asan", "tsan"), reason="a sanitizer needs the address space"
+)
+def test_an_engine_that_cannot_start_its_threads_ends_and_is_tried_again(new_cluster, connect):
+    server = new_cluster({"millrace.device": "cpu", "millrace.threads": 64})
+    db, engine = connect(server), server.engine_pid()
+    create_tables(db)
+    limits = (shutil.which("prlimit"), f"--pid={parent(engine)}")
+    # A thread's stack is as large as the limit, so only the first few fit.
+    server.run(*limits, f"--stack={256 << 20}:", f"--as={4 << 30}:")
+    os.kill(engine, signal.SIGKILL)
+    wait_until(lambda: "could not start a thread" in server.log(), "the engine to give up")
+    assert not db.compare("SELECT count(*) FROM facts").in_engine
+    server.run(*limits, f"--stack={8 << 20}:", "--as=unlimited:")
+    server.wait_for_engine(other_than=engine)
+    assert db.compare("SELECT count(*) FROM facts").in_engine

@@ -65,6 +65,14 @@ class Query {
     plan.match(order == Order::kFloat ? Term{} : plan.fetch(1));
   }
 
+  void fork(Order order) {
+    const Term outer = plan.fork();
+    plan.settle(outer, column(Order::kWord), kIfNull, column(order));
+    const Term inner = plan.fork();
+    plan.settle(inner, column(Order::kWord), kIfTrue, column(order));
+    plan.emit({plan.rejoin(outer, plan.rejoin(inner, column(order)))});
+  }
+
   void feed(Order order) {
     input_.fed_job.joins[input_.fed_job.join_count++] = join_shape({order});
     plan.emit({column(order)}, Sink::kJoinTable);
@@ -143,6 +151,10 @@ void save_joins_and_sinks(Order order) {
     save("program", joined.finish());
     if (kind == JoinKind::kInner) save_conversation(joined.finish(), TransportKind::kAuto);
   }
+
+  Query forked;
+  forked.fork(order);
+  save("program", forked.finish());
 
   Query fed;
   fed.plan.filter(fed.plan.load(2, Form::kDecimal, 2), Op::less, 5);

@@ -31,6 +31,7 @@ class Plan:
         self.host = self._sum("Host Blocks")
         self.bounced = self._sum("Bounced Blocks")
         self.cached = self._sum("Cached Blocks")
+        self.in_backend = self._sum("Backend Blocks")  # which count as host blocks too
         self.blocks = self.direct + self.host + self.bounced + self.cached
         self.kernel_bounces = self._sum("Bounced by Kernel")  # only VERBOSE has it
         self.rechecked = self._sum("Rechecked Rows")
@@ -65,7 +66,7 @@ class Plan:
         def lines(node: Node, depth: int) -> Iterator[str]:
             keys = ("Custom Plan Provider", "Relation Name", "Filter", "Actual Rows", "Actual Loops")
             counters = ("Device", "Transport", "Bounced by Kernel", "Rechecked Rows", "Backend Quals")
-            routes = tuple(f"{route} Blocks" for route in ("Direct", "Host", "Bounced", "Cached"))
+            routes = tuple(f"{route} Blocks" for route in ("Direct", "Host", "Bounced", "Cached", "Backend"))
             shown = {key: node[key] for key in keys + counters + routes if key in node}
             yield f"{'  ' * depth}{node['Node Type']} {json.dumps(shown)}"
             for child in node.get("Plans", []):

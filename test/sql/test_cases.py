@@ -23,6 +23,7 @@ def test_case(cluster, case, chunk_size, cache):
         "session_preload_libraries": "auto_explain",
         "auto_explain.log_min_duration": 0,
         "auto_explain.log_analyze": "on",
+        "auto_explain.log_nested_statements": case == "29_cache_after_changes",
         "auto_explain.log_timing": "off",
         "auto_explain.log_level": "warning",
         "auto_explain.log_format": "json",

@@ -93,6 +93,44 @@ TEST_P(Validation, RefusesOperandsThatDoNotExistOrHaveAnotherShape) {
   EXPECT_TRUE(refuses([](Program& p) { p.instructions[kLoad].index = p.column_count; }));
 }
 
+TEST_P(Validation, RefusesForksThatLeaveRowsWithoutValues) {
+  const auto is_refused = [&](const std::function<Term(Plan&, Term fork, Term number)>& body) {
+    Plan plan(heap_);
+    const Term number = plan.load(0);
+    const Term fork = plan.fork();
+    plan.settle(fork, number, kIfTrue, number);
+    const Term value = body(plan, fork, number);
+    plan.probe(JoinKind::kInner, inner_, {number});
+    plan.match();
+    plan.emit({value});
+    return failed_with(begin(plan), "bad request");
+  };
+  EXPECT_FALSE(is_refused([](Plan& p, Term fork, Term number) { return p.rejoin(fork, number); }));
+  EXPECT_TRUE(is_refused([](Plan&, Term, Term number) { return number; }));
+  EXPECT_TRUE(is_refused([](Plan& p, Term fork, Term) { return p.rejoin(fork, p.load(1, Form::kPayload)); }));
+  EXPECT_TRUE(is_refused([](Plan& p, Term fork, Term) { return p.rejoin(fork, p.apply(Op::add, {fork, fork})); }));
+  EXPECT_TRUE(is_refused([](Plan& p, Term fork, Term number) {
+    const Term inner = p.apply(Op::add, {number, number});
+    p.rejoin(fork, inner);
+    return inner;
+  }));
+  EXPECT_TRUE(is_refused([](Plan& p, Term fork, Term number) {
+    p.filter(number, Op::greater, 0);
+    return p.rejoin(fork, number);
+  }));
+  EXPECT_TRUE(is_refused([](Plan& p, Term fork, Term number) {
+    const Term result = p.rejoin(fork, number);
+    p.program().instructions[2].index = 0;
+    return result;
+  }));
+  EXPECT_TRUE(is_refused([](Plan& p, Term fork, Term number) {
+    std::vector<Term> forks(kMaxForkDepth);
+    for (Term& each : forks) each = p.fork();
+    for (; !forks.empty(); forks.pop_back()) number = p.rejoin(forks.back(), number);
+    return p.rejoin(fork, number);
+  }));
+}
+
 TEST_P(Validation, RefusesConstantsOutsideTheirBytes) {
   EXPECT_TRUE(refuses([](Program& p) { p.constants[kMissingText] = offset_word(p.constant_bytes - 3, 4); }));
   EXPECT_TRUE(refuses([](Program& p) { p.constants[kList] += 4; }));

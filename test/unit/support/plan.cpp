@@ -57,6 +57,20 @@ void Plan::filter(Term value, Op comparison, Word bound) {
   add({Op::filter, 0, static_cast<uint8_t>(comparison), 0, {value.operand, constant(bound).operand}, 0}, Shape::kNone);
 }
 
+Term Plan::fork() { return add({Op::fork, 0, 0, 0, {}, 0}, Shape::kWord); }
+
+void Plan::settle(Term fork, Term condition, uint8_t truths, Term value) {
+  add({Op::settle, 0, truths, 0, {condition.operand, value.operand, fork.operand}, 0}, Shape::kNone);
+}
+
+Term Plan::rejoin(Term fork, Term value) {
+  for (Instruction& each : std::span(program_->instructions, program_->instruction_count)) {
+    if (each.op == Op::settle && each.operands[2] == fork.operand) each.index = program_->instruction_count;
+  }
+  add({Op::rejoin, 0, 0, 0, {value.operand, 0, fork.operand}, 0}, Shape::kNone);
+  return {fork.operand, value.shape};
+}
+
 void Plan::probe(JoinKind kind, const JoinTableShape& table, const std::vector<Term>& keys) {
   const auto index = static_cast<uint8_t>(program_->join_count++);
   Join& join = program_->joins[index];

@@ -30,6 +30,11 @@ class Plan {
   Term apply(Op op, const std::vector<Term>& operands, uint8_t immediate = 64);
   void filter(Term value, Op comparison, Word bound);
 
+  // A fork's value is known by its own term until rejoin() gives it a shape.
+  Term fork();
+  void settle(Term fork, Term condition, uint8_t truths, Term value);
+  Term rejoin(Term fork, Term value);
+
   // These three are about the latest join.
   void probe(JoinKind kind, const JoinTableShape& table, const std::vector<Term>& keys);
   Term fetch(uint16_t column);
