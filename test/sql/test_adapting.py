@@ -102,6 +102,27 @@ def test_the_backend_takes_the_stretches_whose_rows_come_back(db, sql, node):
     assert 0 < partly.in_backend < 0.5 * blocks
 
 
+@pytest.mark.parametrize(
+    "sql", ["SELECT max(never), sum(id) FROM events", "SELECT id FROM events WHERE patchy < 25000"]
+)
+@pytest.mark.usefixtures("events")
+def test_workers_share_the_stretches(db, sql):
+    db.set({**PARALLEL, "millrace.test_head_start": 1, "millrace.chunk_size": 32})
+    plan = db.compare(sql)
+    assert plan.workers == 2 and plan.in_backend > 200 and plan.blocks == db.blocks("events")
+
+
+def test_a_loop_of_short_scans_stops_weighing_the_engine(free):
+    loop = """DO $$ DECLARE found int; BEGIN
+        FOR i IN 0..99 LOOP SELECT id INTO found FROM events WHERE kind + 0 = i AND batch + 0 = 0; END LOOP; END $$"""
+    plans = free.watch_plans()
+    free.set({"auto_explain.log_nested_statements": "on", "plan_cache_mode": "force_custom_plan"})
+    for _ in range(2):
+        plans.clear()
+        free.execute(loop)
+        assert 8 < len(plans) < 15 and not any(plan.in_engine for plan in plans)
+
+
 def test_a_futile_scan_is_left_to_postgresql_until_a_reset(free, connect):
     sql = "SELECT max(never), sum(kind) FROM events"
     make_warm(free, "events")

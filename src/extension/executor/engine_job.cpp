@@ -158,7 +158,7 @@ EngineJob::State EngineJob::next_chunk(Source& source) {
     end_scan();
     sources_ = sources_.subspan(1);
   } else if (chunk->tray == nullptr) {
-    leave_over(chunk->first, 0, chunk->count);
+    if (!source.leaf.release(*chunk)) leave_over(chunk->first, 0, chunk->count);
   } else {
     rows_ = ChunkRows(*chunk, layout_.columns.size());
     rows_.each_word_of_marks(leave_over);

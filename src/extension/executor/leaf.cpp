@@ -3,6 +3,7 @@
 #include "extension/executor/jit.h"
 #include "extension/pg/settings.h"
 #include "extension/stats/history.h"
+#include "extension/stats/short_scans.h"
 #include "extension/stats/totals.h"
 
 extern "C" {
@@ -80,6 +81,7 @@ void Leaf::stop() {
 void Leaf::end() {
   stop();
   if (heap != nullptr) heap->end();
+  if (is_in_totals) note_scan(planned().kind, std::ranges::max(counters.device_scans) > 0);
 }
 
 BlockNumber Leaf::head_start(const NodePlan& owner) {
@@ -119,10 +121,12 @@ uint32_t Leaf::claim_for_reader(uint32_t most) {
   // Participants should end together, and each claim costs a system call.
   constexpr uint32_t kSharesOfTheRest = 32;
   constexpr uint32_t kLeastBlocks = 16;
-  const Claims::Span span = claims().claim([&](BlockNumber first) {
-    const uint32_t share = std::max((claims().block_count - first) / kSharesOfTheRest, kLeastBlocks);
-    return uint64_t{first} + (shared_claims != nullptr ? std::min(most, share) : most);
-  });
+  const auto share_of = [&](uint32_t rest) {
+    return shared_claims != nullptr ? std::min(most, std::max(rest / kSharesOfTheRest, kLeastBlocks)) : most;
+  };
+  Claims::Span span = shared_claims != nullptr ? shared_claims->claim_released(share_of) : Claims::Span{};
+  if (span.count == 0)
+    span = claims().claim([&](BlockNumber first) { return uint64_t{first} + share_of(claims().block_count - first); });
   if (span.count > 0) reader().begin_blocks(span.first, span.count);
   return span.count;
 }

@@ -41,6 +41,11 @@ struct Leaf {
   RoutedTable for_engine(bool may_stop);
   void remember(std::optional<Outlook> outlook) const;
 
+  // Lets the readers of all participants share blocks that this one has claimed. False if it must read them itself.
+  bool release(const FinishedChunk& chunk) {
+    return shared_claims != nullptr && shared_claims->release({chunk.first, chunk.count});
+  }
+
   HeapReader& reader();
   // Has the reader begin at most so many blocks that nobody has, and returns how many.
   uint32_t claim_for_reader(uint32_t most = UINT32_MAX);

@@ -35,6 +35,7 @@ struct NodePlan {
 struct LeafPlan {
   BlockNumber family_blocks;  // as in ScanRequest
   ScanRates rates;
+  uint64_t kind;  // as in short_scans.h
   uint64_t history_key;
   Outlook assumed;
 };

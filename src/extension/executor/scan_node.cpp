@@ -94,7 +94,7 @@ class EngineRows {
     const std::optional<FinishedChunk> chunk = scan_->next();
     if (!chunk) return false;
     if (chunk->tray == nullptr) {
-      leaf_.reader().begin_blocks(chunk->first, chunk->count);
+      if (!leaf_.release(*chunk)) leaf_.reader().begin_blocks(chunk->first, chunk->count);
       return true;
     }
     rows_ = ChunkRows(*chunk, columns_.size());

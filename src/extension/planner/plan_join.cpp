@@ -153,18 +153,23 @@ std::optional<Refusal> refusal_of_step(const Candidate& outer, const JoinRecipe&
   return refusal_of({.relation = nullptr, .joins = {&join, 1}});
 }
 
-// True if `best` has changed.
-bool improve(const JoinSides& join, const JoinStep& step, const Candidate& outer, Candidate& best) {
+// True if `best` has changed. PostgreSQL tries very many joins, so the cheap checks come first.
+bool improve(const JoinSides& join, const Candidate& outer, Candidate& best) {
   if (outer.fallback == nullptr) return false;
   auto [inner, building] = choose_inner(join, outer.fallback->parallel_workers > 0);
-  if (inner == nullptr || !fits_memory(inner, list_length(step.key_clauses))) return false;
-
+  if (inner == nullptr) return false;
+  const Cost to_beat = best.fallback != nullptr ? best.estimate.total(0) / 1.01 : HUGE_VAL;
+  Estimate estimate =
+      outer.estimate + Estimate{building} + estimate_device_work((join.outer->rows + join.rel->rows) * cpu_tuple_cost);
+  if (estimate.total(0) >= to_beat) return false;
   QualCost quals;
   cost_qual_eval(&quals, join.extra->restrictlist, join.root);
-  const Estimate probing =
-      estimate_device_work(join.outer->rows * (cpu_tuple_cost + quals.per_tuple) + join.rel->rows * cpu_tuple_cost);
-  const Estimate estimate = outer.estimate + probing + Estimate{building + quals.startup};
-  if (best.fallback != nullptr && best.estimate.total(0) <= estimate.total(0)) return false;
+  estimate = estimate + estimate_device_work(join.outer->rows * quals.per_tuple) + Estimate{quals.startup};
+  if (estimate.total(0) >= to_beat) return false;
+
+  const std::optional<JoinStep> possible = step_for(join);
+  if (!possible || !fits_memory(inner, list_length(possible->key_clauses))) return false;
+  const JoinStep& step = *possible;
   if (const std::optional<Refusal> refusal = refusal_of_step(outer, step.recipe)) {
     note_refusal(*refusal);
     return false;
@@ -208,9 +213,9 @@ void add_join_paths(const JoinSides& join) {
     return note_obstacle({"enable_hashjoin is off", "Set enable_hashjoin to on."});
   RelFacts& facts = facts_of(join.rel);
   bool has_changed = false;
-  if (const std::optional<JoinStep> step = from != nullptr ? step_for(join) : std::nullopt) {
-    has_changed = improve(join, *step, from->serial, facts.serial);
-    if (join.rel->consider_parallel) has_changed |= improve(join, *step, from->partial, facts.partial);
+  if (from != nullptr) {
+    has_changed = improve(join, from->serial, facts.serial);
+    if (join.rel->consider_parallel) has_changed |= improve(join, from->partial, facts.partial);
   }
   if (facts.serial.fallback == nullptr) return;
   // Each call must meet the paths that PostgreSQL has just added.

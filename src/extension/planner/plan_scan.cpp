@@ -6,6 +6,7 @@
 #include "extension/planner/plan_steps.h"
 #include "extension/planner/quals.h"
 #include "extension/stats/history.h"
+#include "extension/stats/short_scans.h"
 
 extern "C" {
 #include "access/sysattr.h"
@@ -64,6 +65,10 @@ std::optional<Obstacle> table_obstacle(const PlannerInfo* root, const RelOptInfo
 }
 
 // Scans of a table are of one kind if their queries differ only in constants.
+uint64_t kind_of(const Level& level, const RangeTblEntry* entry) {
+  return hash_combine64(level.shape, murmurhash32(entry->relid));
+}
+
 uint64_t history_key(const Level& level, Relation relation) {
   const TableId table = compat::table_id(relation);
   const uint64_t parts[] = {level.shape, table.database, table.file, static_cast<uint64_t>(settings::work_mem)};
@@ -127,7 +132,8 @@ const TableScan* study_table(PlannerInfo* root, RelOptInfo* rel) {
     scan->estimate = scan->estimate + estimate_blocks(rel, blocks);
     const uint64_t key = history_key(level_of(root), relation);
     const Outlook untried = blocks.may_hand_back ? Outlook::kWantsWorkers : Outlook::kLight;
-    scan->plan = {0, rates_of(rel, blocks), key, settings::force ? Outlook::kLight : recall(key).value_or(untried)};
+    scan->plan = {0, rates_of(rel, blocks), kind_of(level_of(root), entry), key,
+                  settings::force ? Outlook::kLight : recall(key).value_or(untried)};
   }
   table_close(relation, NoLock);
   if (!obstacle) return facts_of(rel).table = scan;
@@ -154,9 +160,9 @@ int workers_for(RelOptInfo* rel, double pages, const Estimate& scanning) {
   return std::max(usual, static_cast<int>(std::min<double>(useful, max_parallel_workers_per_gather)));
 }
 
-// Whether PostgreSQL's own scan gains enough from workers that a lone backend could not stand in for it.
+// Whether PostgreSQL's own scan would have workers, so that a lone backend could not stand in for it.
 bool gains_from_workers(const Rivals& rivals) {
-  return rivals.partial.cost > 0 && rivals.serial.likely - rivals.partial.likely > 2 * parallel_setup_cost;
+  return rivals.partial.cost > 0 && rivals.serial.cost - rivals.partial.cost > parallel_setup_cost;
 }
 
 void add_candidates(PlannerInfo* root, RelOptInfo* rel, const TableScan& scan, Estimate scanning, int workers) {
@@ -265,6 +271,7 @@ void add_scan_paths(PlannerInfo* root, RelOptInfo* rel, RangeTblEntry* entry) {
   const bool quick = !settings::force && std::ranges::any_of(items<Path>(rel->pathlist), is_quick);
   if (quick && inquiry == nullptr) return;
   if (const std::optional<Obstacle>& obstacle = level_of(root).obstacle) return note_obstacle(*obstacle);
+  if (!settings::force && inquiry == nullptr && is_likely_short(kind_of(level_of(root), entry))) return;
   if (quick) {
     Rivals rivals{};
     rivals.update(root, rel);
