@@ -7,6 +7,7 @@
 //   keep(f), keep_in_turn(f) drops the rows for which f(row) is false
 //   view()                   a cheap copy that has each()
 //   push(), pop()            remembers the rows at a fork, and brings them back at its end
+//   is_in_fork()             whether a push() awaits its pop()
 //   may_skip()               whether none is left, here or in any thread that should stay in step with this one
 //   size(), empty(), save(level), restore(level), stripe(count)
 #pragma once

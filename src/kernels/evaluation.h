@@ -29,7 +29,7 @@ struct EvaluationCounters {
   uint64_t matches;  // the duplicates that rows went through, roughly
   uint32_t marked;
   uint32_t deferred;
-  uint32_t heard;  // the strongest Signal that any batch has seen
+  Lookout lookout;
 };
 
 struct Evaluation {
@@ -62,6 +62,8 @@ struct Evaluation {
 
   EvaluationCounters* counters;
   Signal* signal;
+
+  MILLRACE_SHARED Signal look() const { return counters->lookout.look(signal); }
 };
 
 // After a program's registers and cells come one for the rehearsal's verdict and two for the heap loader.

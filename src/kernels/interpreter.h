@@ -12,6 +12,9 @@ namespace millrace::kernels {
 inline constexpr uint32_t kRehearsalLevel = kMaxJoins;
 inline constexpr uint32_t kSaveLevels = kMaxJoins + 1;
 
+inline constexpr uint32_t kLongProgram = 48;
+inline constexpr uint32_t kTurnsPerLook = 64;
+
 // True if the instruction opened a loop over duplicates.
 template <class Batch>
 MILLRACE_SHARED bool execute(const Batch& batch, Instruction instruction) {
@@ -61,19 +64,19 @@ class MatchMeter {
 };
 
 template <class Batch>
-MILLRACE_SHARED void run_pass(const Batch& batch, Lookout& lookout) {
+MILLRACE_SHARED void run_pass(const Batch& batch) {
   const LoadedProgram& program = batch.program;
   uint16_t loop_starts[kMaxJoins];
   uint32_t depth = 0;
-  uint32_t forks = 0;
+  uint32_t turns = 0;
   MatchMeter meter;
   // Nothing of a row has been put out while it has matches left, except in the pass that follows a rehearsal.
   const bool may_give_up = batch.rehearsing || !batch.work.rehearse;
   for (uint32_t next = 0;;) {
-    while (next < program.instruction_count && (forks > 0 || !batch.rows.empty())) {
+    while (next < program.instruction_count && (!batch.rows.empty() || batch.rows.is_in_fork())) {
       const Instruction instruction = program.instructions[next++];
-      if (const Signal signal = lookout.look(batch.work.signal, batch.work.counters->heard); signal != Signal::kNone)
-          [[unlikely]] {
+      if (const Signal signal = !kLooksAreDear || instruction.op == Op::like ? batch.work.look() : Signal::kNone;
+          signal != Signal::kNone) [[unlikely]] {
         if (signal == Signal::kAbandon) return;
         if (may_give_up && is_scalar(instruction.op)) {
           batch.rows.assign(batch.out(instruction.result), [](uint32_t) { return kUnfit; });
@@ -83,17 +86,18 @@ MILLRACE_SHARED void run_pass(const Batch& batch, Lookout& lookout) {
       if (execute(batch, instruction)) {
         batch.rows.save(depth);
         loop_starts[depth++] = next;
-      } else if (instruction.op >= Op::fork) {
-        forks += (instruction.op == Op::fork) - (instruction.op == Op::rejoin);
-        if (instruction.op == Op::settle && batch.rows.may_skip()) next = instruction.index;
+      } else if (instruction.op == Op::settle && batch.rows.may_skip()) {
+        next = instruction.index;
       }
     }
     for (;; --depth) {
       if (depth == 0) return;
+      const Signal signal = ++turns % kTurnsPerLook == 0 ? batch.work.look() : Signal::kNone;
+      if (signal == Signal::kAbandon) return;
       next = loop_starts[depth - 1];
       batch.rows.restore(depth - 1);
       advance(batch, program.instructions[next - 1].immediate);
-      if (may_give_up && meter.is_spent_after(batch.work, batch.rows.size()))
+      if (may_give_up && (meter.is_spent_after(batch.work, batch.rows.size()) || signal == Signal::kHurry))
         batch.rows.keep_in_turn([&](uint32_t row) { return batch.hand_back(row, kUnfit); });
       if (!batch.rows.empty()) break;
     }
@@ -111,8 +115,8 @@ MILLRACE_SHARED void evaluate(const Evaluation& work, Word* registers, Loader lo
     });
   }
   Batch<Rows, Loader> batch{work, *work.program, registers, loader, rows, work.rehearse};
-  Lookout lookout(work.counters->heard);
-  if (const Signal signal = lookout.look(work.signal, work.counters->heard); signal != Signal::kNone) [[unlikely]] {
+  const bool looks = !kLooksAreDear || batch.program.instruction_count >= kLongProgram;
+  if (const Signal signal = looks ? work.look() : Signal::kNone; signal != Signal::kNone) [[unlikely]] {
     if (signal == Signal::kHurry) rows.keep_in_turn([&](uint32_t row) { return batch.hand_back(row, kUnfit); });
     return;
   }
@@ -121,10 +125,10 @@ MILLRACE_SHARED void evaluate(const Evaluation& work, Word* registers, Loader lo
     rows.save(kRehearsalLevel);
   }
   for (;; batch.rehearsing = false) {
-    run_pass(batch, lookout);
-    // A batch whose time all went to its last instruction must still tell the others.
-    if (lookout.look(work.signal, work.counters->heard) == Signal::kAbandon || !batch.rehearsing || work.is_trial)
-      return;
+    run_pass(batch);
+    if (!batch.rehearsing || work.is_trial) return;
+    // An abandoned pass may have ended inside a fork.
+    if (load_relaxed(work.counters->lookout.heard) == static_cast<uint32_t>(Signal::kAbandon)) return;
     rows.restore(kRehearsalLevel);
     rows.keep([&](uint32_t row) { return batch.failed_rehearsal()[row] == 0; });
   }

@@ -1,6 +1,10 @@
 // How a running kernel hears from the host.
 #pragma once
 
+#ifdef __CUDACC__
+#include <cuda/ptx>
+#endif
+
 #include "kernels/atomics.h"
 
 namespace millrace::kernels {
@@ -20,33 +24,34 @@ MILLRACE_SHARED Signal read_signal(Signal* signal) {
 #endif
 }
 
-// One batch's watch for a signal, which it passes on to later batches through `heard`, in the device's memory.
-class Lookout {
- public:
-  MILLRACE_SHARED explicit Lookout(uint32_t& heard) : last_(static_cast<Signal>(load_relaxed(heard))) {
-#ifdef __CUDA_ARCH__
-    looked_at_ = static_cast<uint32_t>(clock());
-#endif
-  }
+// A run's watch for a signal, in the device's memory. It costs a kernel no register.
+struct Lookout {
+  uint32_t heard;  // the strongest Signal that any batch has seen
+  uint32_t looked_at;
 
-  MILLRACE_SHARED Signal look(Signal* signal, uint32_t& heard) {
+  MILLRACE_SHARED Signal look(Signal* signal) {
+    const auto last = static_cast<Signal>(load_relaxed(heard));
 #ifdef __CUDA_ARCH__
-    // A quarter of a millisecond, which an ordinary batch never lasts.
-    constexpr uint32_t kCyclesBetweenLooks = 400'000;
-    const auto now = static_cast<uint32_t>(clock());
-    if (now - looked_at_ < kCyclesBetweenLooks) return last_;
-    looked_at_ = now;
+    // The link is crossed about four times a millisecond, by whichever warp finds that due.
+    const uint32_t now = static_cast<uint32_t>(cuda::ptx::get_sreg_globaltimer() >> 18) | 1U << 31;
+    const uint32_t before = load_relaxed(looked_at);
+    if (now == before) return last;
+    *static_cast<volatile uint32_t*>(&looked_at) = now;
+    if (before == 0) return last;
 #endif
-    if (const Signal seen = read_signal(signal); seen > last_) [[unlikely]] {
-      last_ = seen;
-      atomic_max(heard, static_cast<uint32_t>(seen));
-    }
-    return last_;
+    const Signal seen = read_signal(signal);
+    if (seen <= last) return last;
+    atomic_max(heard, static_cast<uint32_t>(seen));
+    return seen;
   }
-
- private:
-  Signal last_;
-  [[maybe_unused]] uint32_t looked_at_ = 0;
 };
+
+// A look costs a CPU nothing to speak of. A GPU takes one only where a run may be long: in a program of many
+// instructions, before LIKE, and in a loop over duplicates.
+#ifdef __CUDA_ARCH__
+inline constexpr bool kLooksAreDear = true;
+#else
+inline constexpr bool kLooksAreDear = false;
+#endif
 
 }  // namespace millrace::kernels

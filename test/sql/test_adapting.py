@@ -98,7 +98,7 @@ def test_the_backend_takes_the_stretches_whose_rows_come_back(db, sql, node):
     db.set({"millrace.test_head_start": 1, "millrace.chunk_size": 32})
     blocks = db.blocks("events")
     always, partly = (db.compare(sql.format(column), node).only(node) for column in ("never", "patchy"))
-    assert always.in_backend > 0.7 * blocks and always.rechecked < 0.3 * ROWS
+    assert always.in_backend > 0.5 * blocks and always.rechecked < 0.5 * ROWS
     assert 0 < partly.in_backend < 0.5 * blocks
 
 

@@ -123,7 +123,7 @@ def test_a_cached_table_gets_no_workers(db):
     make_warm(db, "large")
     filling, cached = db.explain(sql), db.explain(sql)
     assert filling.in_engine and filling.cached == 0
-    # A page costs the same at any block size, so with larger blocks there is less to save.
-    saving = 2 if db.value("SHOW block_size") == "8192" else 1.5
+    # There is less to save where a page is cheap to read, or where it has more rows.
+    saving = 2 if db.value("SHOW block_size") == "8192" and cached.devices == {"cpu"} else 1.5
     assert filling.root["Total Cost"] > saving * cached.root["Total Cost"]
     assert cached.cached == db.blocks("large") and cached.workers == 0

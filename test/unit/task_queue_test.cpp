@@ -12,10 +12,11 @@ namespace {
 using engine::Task;
 
 // Every owner always has tasks waiting. Gives each owner's share of the threads' time.
-std::vector<double> shares_of_time(const std::vector<std::pair<Task::Kind, int>>& kinds_and_lengths, size_t threads) {
+std::vector<double> shares_of_time(const std::vector<std::pair<Task::Kind, int>>& kinds_and_lengths, size_t threads,
+                                   uint32_t weight = 1) {
   constexpr int kEnd = 100'000;
   std::vector<double> shares(kinds_and_lengths.size());
-  engine::TaskQueue queue;
+  engine::TaskQueue queue(weight);
   for (size_t i = 0; i < shares.size(); ++i) {
     for (size_t n = 0; n < 4 * threads; ++n) queue.push({&shares[i], kinds_and_lengths[i].first, {}});
   }
@@ -44,6 +45,11 @@ TEST(TaskQueue, AStreamingScanKeepsHalfBesideAnyNumberOfOthers) {
     EXPECT_NEAR(shares.back(), 0.5, 0.05);
     for (size_t i = 0; i < 8; ++i) EXPECT_NEAR(shares[i], 0.5 / 8, 0.02);
   }
+}
+
+TEST(TaskQueue, AWeightShiftsTheShares) {
+  const std::vector<double> shares = shares_of_time({{Task::Kind::kOther, 30}, {Task::Kind::kRead, 7}}, 16, 7);
+  EXPECT_NEAR(shares[0], 2.0 / 16, 0.03);
 }
 
 TEST(TaskQueue, LongTasksEarnNoMoreThreads) {

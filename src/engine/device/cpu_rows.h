@@ -84,6 +84,7 @@ class CpuRows {
     if (live_.list != nullptr) std::copy_n(saved_lists_[level], live_.count, list_);
   }
 
+  bool is_in_fork() const { return forks_ > 0; }
   void push() { save(kernels::kSaveLevels + forks_++); }
   void pop() { restore(kernels::kSaveLevels + --forks_); }
 

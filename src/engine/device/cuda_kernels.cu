@@ -32,6 +32,8 @@ class GpuRows {
     saved_ = (saved_ & ~(kAll << level * kPerThread)) | uint64_t{live_} << level * kPerThread;
   }
 
+  // The outermost fork has a row.
+  __device__ bool is_in_fork() const { return forks_ != 0; }
   __device__ void push() { forks_ = forks_ << kPerThread | live_; }
 
   __device__ void pop() {
@@ -115,7 +117,7 @@ __global__ void check_pages(const CheckPages check) {
   if (threadIdx.x == 0) check.judge(warp_number(), lines, folded);
 }
 
-__global__ void __launch_bounds__(kWarp* kWarpsPerBlock) evaluate_pages(const __grid_constant__ Evaluation work) {
+__global__ void __launch_bounds__(kWarp* kWarpsPerBlock, 5) evaluate_pages(const __grid_constant__ Evaluation work) {
   if (warp_number() >= work.page_count) return;
   Word* registers = warp_registers(work);
   const kernels::HeapLoader loader = kernels::heap_loader<GpuRows>(work, registers);

@@ -148,7 +148,7 @@ class ChunkRun {
 
   void collect_marks() {
     result_.matches = counters_.matches;
-    result_.hurried = counters_.heard != 0;
+    result_.hurried = counters_.lookout.heard != 0;
     result_.marked = counters_.marked;
     result_.reached_late_values = counters_.reached_late_values;
     if (counters_.marked > 0) {

@@ -1,5 +1,5 @@
-// Which task a free thread takes next. Reading tables and all other work each get half of the threads while both
-// wait, and within either kind every owner gets as many as any other.
+// Which task a free thread takes next. While both wait, reading tables and all other work get the threads in a fixed
+// proportion, and within either kind every owner gets as many as any other.
 #pragma once
 
 #include <algorithm>
@@ -27,6 +27,9 @@ struct Task {
 
 class TaskQueue {
  public:
+  // Streaming gets so many threads for each that other work gets.
+  explicit TaskQueue(uint32_t streaming_weight = 1) : streaming_weight_(streaming_weight) {}
+
   bool empty() const { return waiting_[false] + waiting_[true] == 0; }
 
   bool has_task_of_other_than(const void* owner) const {
@@ -45,9 +48,7 @@ class TaskQueue {
 
   // The queue must not be empty. The task counts as running until finish().
   Task pop() {
-    const bool streams = last_streamed_ = waiting_[false] == 0 || waiting_[true] == 0 ? waiting_[true] > 0
-                                          : running_[false] == running_[true]         ? !last_streamed_
-                                                                              : running_[true] < running_[false];
+    const bool streams = last_streamed_ = is_streamings_turn();
     const auto flow = std::ranges::min_element(flows_, {}, [&](const Flow& each) {
       return each.streams == streams && !each.tasks.empty() ? each.running : UINT32_MAX;
     });
@@ -74,11 +75,18 @@ class TaskQueue {
     std::deque<Task> tasks = {};
   };
 
+  bool is_streamings_turn() const {
+    if (waiting_[false] == 0 || waiting_[true] == 0) return waiting_[true] > 0;
+    const uint32_t due = running_[false] * streaming_weight_;
+    return running_[true] == due ? !last_streamed_ : running_[true] < due;
+  }
+
   std::list<Flow>::iterator find(const void* owner, bool streams) {
     return std::ranges::find_if(flows_,
                                 [&](const Flow& flow) { return flow.owner == owner && flow.streams == streams; });
   }
 
+  uint32_t streaming_weight_;
   std::list<Flow> flows_;     // the one served longest ago first
   uint32_t waiting_[2] = {};  // these two by whether the tasks stream
   uint32_t running_[2] = {};

@@ -21,7 +21,9 @@ uint8_t* Scratch::at_least(size_t size) {
 }
 
 Workers::Workers(Device& device, Budget& scratch, uint32_t count, const char* name)
-    : lanes_compete_(device.traits().kind == DeviceKind::kCuda) {
+    : lanes_compete_(device.traits().kind == DeviceKind::kCuda),
+      // A few threads fill a GPU with cached work, where streaming needs their cores.
+      queue_(lanes_compete_ ? 7 : 1) {
   // Whatever fails, the threads that did start are joined on the way out, and must be told to end.
   try {
     std::vector<std::future<void>> seated;

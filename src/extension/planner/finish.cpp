@@ -19,9 +19,8 @@ Demand demand_on_outer(Plan* plan, Demand own) {
     case T_Agg: return castNode(Agg, plan)->aggstrategy == AGG_SORTED ? own : Demand::kAll;
     case T_Limit: return castNode(Limit, plan)->limitCount == nullptr ? own : Demand::kMayStop;
     case T_WindowAgg: return castNode(WindowAgg, plan)->runCondition == NIL ? own : Demand::kMayStop;
-    // These end as soon as their inner side does, or turns out empty.
-    case T_MergeJoin:
-    case T_HashJoin: return Demand::kMayStop;
+    // It ends as soon as its inner side does.
+    case T_MergeJoin: return Demand::kMayStop;
     default: return own;
   }
 }
