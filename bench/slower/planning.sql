@@ -1,4 +1,4 @@
--- Queries that are only planned.
+-- Queries that take long to plan. Most are only planned.
 CREATE TABLE items AS SELECT g AS id, g % 100 AS kind, 'item ' || g AS name FROM generate_series(1, 200000) AS g;
 CREATE TABLE days (day int, kind int) PARTITION BY LIST (day);
 SELECT format('CREATE TABLE day_%s PARTITION OF days FOR VALUES IN (%1$s)', n) FROM generate_series(0, 999) AS n \gexec
@@ -8,6 +8,7 @@ SELECT format('CREATE TABLE month_%s PARTITION OF months FOR VALUES IN (%1$s)', 
 INSERT INTO months SELECT g / 10000, g % 100 FROM generate_series(0, 1999999) AS g;
 VACUUM ANALYZE items, days, months;
 CREATE FUNCTION plan(query text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'EXPLAIN ' || query; END $$;
+CREATE FUNCTION run(query text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE query; END $$;
 CREATE FUNCTION terms(form text, separator text, count int) RETURNS text
 RETURN (SELECT string_agg(format(form, n), separator) FROM generate_series(1, count) AS n);
 -- query many_ands
@@ -24,7 +25,7 @@ SELECT plan('SELECT count(*) FROM items JOIN items AS b USING (id) JOIN items AS
 -- query many_joins
 SELECT plan('SELECT count(*) FROM items' || terms(' JOIN items AS t%s USING (id)', '', 7) || ' WHERE items.kind < 50');
 -- query many_subqueries
-SELECT plan('SELECT ' || terms('(SELECT count(*) FROM items WHERE kind = %s)', ', ', 200));
+SELECT run('SELECT ' || terms('(SELECT count(*) FROM items WHERE kind = %s)', ', ', 40));
 -- query tiny_partitions
 SELECT plan('SELECT kind, count(*) FROM days WHERE kind < 50 GROUP BY kind');
 -- query partitions

@@ -44,7 +44,7 @@ def test_forced_equals_off(new_cluster, pytestconfig, capsys, mode):
 
 def test_it_fails_without_the_caches_lsn_check(new_cluster):
     settings = {"millrace.cache_size": CACHE_SIZES["warm"], "millrace.test_omit": "cache_lsn_check"}
-    failures = run(new_cluster({**settings, "shared_buffers": "4MB"}), 1, 6 * ROUND, 2, use_cache=True).failures
+    failures = run(new_cluster({**settings, "shared_buffers": "4MB"}), 9, 6 * ROUND, 2, use_cache=True).failures
     assert any("only forced" in failure or "only off" in failure for failure in failures), failures
 
 

@@ -99,7 +99,8 @@ def test_the_backend_takes_the_stretches_whose_rows_come_back(db, sql, node):
     blocks = db.blocks("events")
     always, partly = (db.compare(sql.format(column), node).only(node) for column in ("never", "patchy"))
     assert always.in_backend > 0.5 * blocks and always.rechecked < 0.5 * ROWS
-    assert 0 < partly.in_backend < 0.5 * blocks
+    # A GPU's first window may hold all of the bad part.
+    assert partly.in_backend < 0.5 * blocks and (partly.in_backend > 0 or partly.devices == {"cuda"})
 
 
 @pytest.mark.parametrize(
@@ -135,6 +136,15 @@ def test_a_futile_scan_is_left_to_postgresql_until_a_reset(free, connect):
     assert other.explain("SELECT max(id), sum(kind) FROM events").in_engine
     other.execute("SELECT pg_stat_millrace_reset()")
     assert other.explain(sql).in_engine
+
+
+def test_cpu_threads_cache_long_strings_over_several_scans(db, events):
+    db.execute("CREATE TABLE wide AS SELECT kind, repeat(md5(id::text), 12) AS body FROM events LIMIT 20000")
+    make_visible(db, "wide")
+    db.set({"millrace.use_cache": "on", "millrace.test_head_start": 1, "millrace.chunk_size": 16})
+    plans = [db.explain("SELECT max(length(body)) FROM wide") for _ in range(10)]
+    assert plans[1].cached > 0 and plans[-1].cached == db.blocks("wide")
+    assert (plans[1].cached < db.blocks("wide") / 4) == (plans[1].devices == {"cpu"})
 
 
 def test_wide_rows_stay_with_postgresql(free):

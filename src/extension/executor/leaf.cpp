@@ -100,6 +100,7 @@ RoutedTable Leaf::for_engine(bool may_stop) {
   RoutedTable table{relation(), node()->state->es_snapshot, &claims(), &counters, planned().family_blocks};
   if (!settings::adapts()) return table;
   table.rates = planned().rates;
+  table.fill_blocks = planned().fill_blocks;
   table.is_tentative = may_stop || planned().assumed != Outlook::kLight;
   return table;
 }

@@ -38,6 +38,7 @@ struct LeafPlan {
   uint64_t kind;  // as in short_scans.h
   uint64_t history_key;
   Outlook assumed;
+  BlockNumber fill_blocks;  // as in RoutedTable
 };
 
 inline NodePlan& node_plan(const List* custom_private) { return unpack<NodePlan>(linitial(custom_private)); }

@@ -1,6 +1,6 @@
 // PostgreSQL's unit, one sequential page, is 2 to 5 microseconds on a table in the page cache. The constants are times
-// in that unit. Those of the CPU device were measured on two EPYC cores, and those of the GPU on an H100, both with the
-// benchmark's scenarios page-cache, shared-buffers, cached and never-slower.
+// in that unit. They are estimates, which the benchmark's scenarios page-cache, cached and never-slower check, on two
+// EPYC cores and on an H100.
 
 #include "extension/planner/costs.h"
 
@@ -122,6 +122,12 @@ Estimate estimate_blocks(const RelOptInfo* rel, const Whereabouts& blocks) {
   const double unchecked_rows = rel->tuples * (1 - rel->allvisfrac) * (1 - blocks.cached);
   return {0, pages * engine / engine_speedup(),
           pages * (kProbedPage * blocks.direct + kCopiedPage * host + read) + unchecked_rows * cpu_operator_cost};
+}
+
+// Copying long strings takes CPU threads about as long as PostgreSQL takes to scan them.
+BlockNumber affordable_fill(const RelOptInfo* rel, int width) {
+  constexpr int kWideRow = 128;
+  return on_gpu() || width <= kWideRow ? MaxBlockNumber : rel->pages / 8 + 1;
 }
 
 Estimate estimate_device_work(Cost cost) { return {0, cost * device_costs().work / engine_speedup(), 0}; }

@@ -143,7 +143,9 @@ void offer_paths(PlannerInfo* root, RelOptInfo* rel, const Rivals& rivals, Path*
       std::max({rivals.serial.cost - rivals.serial.likely, rivals.partial.cost - rivals.partial.likely, 0.0});
   const Cost gathered = partial == nullptr ? HUGE_VAL : partial->total_cost + gathering_cost(rel->rows);
   if (beats_serial(rel, rivals, serial->total_cost)) {
-    set_price(serial, contested, serial->total_cost <= gathered ? best : rivals.serial, excess);
+    // Priced as a parallel plan, it would take the workers from the index lookups above it too.
+    const bool has_joins_above = contested && !bms_is_subset(root->all_baserels, rel->relids);
+    set_price(serial, contested, serial->total_cost <= gathered && !has_joins_above ? best : rivals.serial, excess);
     add_path(rel, serial);
   }
   if (partial != nullptr && beats_partial(rivals, partial->total_cost)) {

@@ -87,6 +87,15 @@ bool parents_quals_compile(PlannerInfo* root, const RelOptInfo* rel) {
   return *known;
 }
 
+int width_of(Oid table, const List* columns) {
+  int width = 0;
+  for (const Var* column : items<Var>(columns)) {
+    const int known = get_attavgwidth(table, column->varattno);
+    width += known > 0 ? known : get_typavgwidth(column->vartype, column->vartypmod);
+  }
+  return width;
+}
+
 void split_quals(PlannerInfo* root, RelOptInfo* rel, List* clauses, List* columns, TableScan& scan) {
   if (parents_quals_compile(root, rel)) {
     for (int i = 0; i < list_length(clauses); ++i) scan.device_numbers = lappend_int(scan.device_numbers, i);
@@ -101,12 +110,7 @@ void split_quals(PlannerInfo* root, RelOptInfo* rel, List* clauses, List* column
   scan.row_bytes = bytes_of_row(rel->reltarget);
   if (scan.has_backend_quals) {
     scan.device_rows = rel->tuples * clauselist_selectivity(root, device_clauses, 0, JOIN_INNER, nullptr);
-    int width = 0;
-    for (const Var* column : items<Var>(columns)) {
-      const int known = get_attavgwidth(root->simple_rte_array[rel->relid]->relid, column->varattno);
-      width += known > 0 ? known : get_typavgwidth(column->vartype, column->vartypmod);
-    }
-    scan.row_bytes = bytes_of_row(list_length(columns), width);
+    scan.row_bytes = bytes_of_row(list_length(columns), width_of(root->simple_rte_array[rel->relid]->relid, columns));
   }
   QualCost cost;
   cost_qual_eval(&cost, device_clauses, root);
@@ -127,13 +131,18 @@ const TableScan* study_table(PlannerInfo* root, RelOptInfo* rel) {
   Relation relation = table_open(entry->relid, NoLock);
   const std::optional<Obstacle> obstacle = table_obstacle(root, rel, entry, relation, expressions, attributes);
   if (!obstacle) {
-    split_quals(root, rel, clauses, columns_of(relation, rel->relid, attributes), *scan);
+    List* columns = columns_of(relation, rel->relid, attributes);
+    split_quals(root, rel, clauses, columns, *scan);
     const Whereabouts blocks = locate_blocks(rel, relation, attributes);
     scan->estimate = scan->estimate + estimate_blocks(rel, blocks);
     const uint64_t key = history_key(level_of(root), relation);
     const Outlook untried = blocks.may_hand_back ? Outlook::kWantsWorkers : Outlook::kLight;
-    scan->plan = {0, rates_of(rel, blocks), kind_of(level_of(root), entry), key,
-                  settings::force ? Outlook::kLight : recall(key).value_or(untried)};
+    scan->plan = {0,
+                  rates_of(rel, blocks),
+                  kind_of(level_of(root), entry),
+                  key,
+                  settings::force ? Outlook::kLight : recall(key).value_or(untried),
+                  affordable_fill(rel, width_of(entry->relid, columns))};
   }
   table_close(relation, NoLock);
   if (!obstacle) return facts_of(rel).table = scan;

@@ -100,8 +100,10 @@ void Router::open_bracket(Chunk& chunk) {
   if (!cached) cut(chunk, std::min(end_of_range(chunk.first) - chunk.first, read_pace_.longest_read()));
   request.first = chunk.first;
   request.count = chunk.count;
-  request.may_fill = !cached && request_.use_cache && chunk.first + chunk.count == end_of_range(chunk.first) &&
+  request.may_fill = !cached && table_.fill_blocks > 0 && request_.use_cache &&
+                     chunk.first + chunk.count == end_of_range(chunk.first) &&
                      (chunk.first == 0 || end_of_range(chunk.first - 1) == chunk.first);
+  if (request.may_fill) table_.fill_blocks -= std::min(table_.fill_blocks, chunk.count);
   pause_point(Pause::kSampled, chunk.first, chunk.count);
   // A chunk that keeps losing its buffer is sure to finish by the host route.
   if (cached || chunk.revocations > 1 || !read_pace_.may_read_directly(chunk.count)) return;
@@ -299,6 +301,11 @@ Router::Chunk* Router::next_to_start() {
   const bool has_room = static_cast<uint32_t>(std::popcount(busy_trays_)) < (is_burdened() ? 1 : pace_.window()) &&
                         reads_ < read_pace_.window() && !wants_host_buffer_;
   if (!has_room && place != &head_) return nullptr;
+  // What was cut off a chunk that went badly is a stretch too.
+  if (Chunk* rest = *place; rest != nullptr && is_burdened() && rest->count > Burden::kProbeBlocks) {
+    burden_->on_stretch(rest->count);
+    rest->state = State::kUnserved;
+  }
   if (*place == nullptr && !abandoned_ && !pace_.engine_is_futile()) *place = claim_chunk();
   return *place;
 }
