@@ -29,7 +29,7 @@ export PYTHONUNBUFFERED=1
 # Runs Python with the harness importable, passing on a termination so that it can stop its servers.
 run_python() {
   local child status=0
-  PYTHONPATH=$repo/test:$repo/bench${MILLRACE_PACK:+:$MILLRACE_PACK/python} \
+  PYTHONPATH=$repo/test:$repo/bench${MILLRACE_PACK:+:$MILLRACE_PACK/python}${test_packages:+:$test_packages} \
     env --default-signal=INT,QUIT "$python" "$@" <&0 &
   child=$!
   trap 'kill -TERM "$child"' TERM HUP

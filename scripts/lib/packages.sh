@@ -60,3 +60,17 @@ conda_postgres() {
   fi
   echo "$prefix/bin/pg_config"
 }
+
+# Prints a directory that has the tests' packages for that version of Python. psycopg's binary wheel brings a libpq, and
+# reads results many times as fast as Debian's build.
+python_packages() {
+  local packages=$repo/build/python-$1
+  if [[ ! -d $packages ]]; then
+    install_packages python3-pip >&2
+    rm -rf "$packages.new"
+    "$python" -m pip install --quiet --root-user-action=ignore --no-compile --only-binary=:all: \
+      --python-version "$1" --target "$packages.new" 'psycopg[binary]==3.2.*' 'pytest==8.*' >&2 || return
+    mv "$packages.new" "$packages"
+  fi
+  echo "$packages"
+}

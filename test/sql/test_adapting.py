@@ -147,6 +147,14 @@ def test_cpu_threads_cache_long_strings_over_several_scans(db, events):
     assert (plans[1].cached < db.blocks("wide") / 4) == (plans[1].devices == {"cpu"})
 
 
+def test_a_dropped_column_of_the_backends_last_row_does_not_stay_in_the_engines_rows(db):
+    db.execute("CREATE TABLE t AS SELECT g AS a, md5(g::text) AS junk, g AS b FROM generate_series(1, 5000) AS g")
+    db.execute("ALTER TABLE t DROP junk")
+    db.set({"millrace.test_head_start": 2})
+    db.compare("SELECT t FROM t WHERE a % 10 = 0", SCAN)
+    assert int(db.rows("SELECT pg_column_size(t) FROM t WHERE a % 10 = 0")[-1][0]) < 40
+
+
 def test_wide_rows_stay_with_postgresql(free):
     free.execute("CREATE TABLE wide AS SELECT id, kind, repeat(md5(id::text), 12) AS body FROM events LIMIT 100000")
     make_visible(free, "wide")

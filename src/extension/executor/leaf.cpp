@@ -158,7 +158,8 @@ TupleTableSlot* Leaf::evaluate(TupleTableSlot* row) {
     slot_getsomeattrs(row, projected);
     for (int i = 0; i < projected; ++i) {
       virtual_row->tts_values[i] = row->tts_values[i];
-      virtual_row->tts_isnull[i] = row->tts_isnull[i];
+      // The engine's rows never overwrite a dropped column, and a whole-row reference would follow its old pointer.
+      virtual_row->tts_isnull[i] = row->tts_isnull[i] || TupleDescAttr(row->tts_tupleDescriptor, i)->attisdropped;
     }
     virtual_row->tts_tid = row->tts_tid;
     virtual_row->tts_tableOid = row->tts_tableOid;
