@@ -36,6 +36,7 @@ struct Evaluation {
   const LoadedProgram* program;
   uint32_t register_count;  // with the cells and the loader's own: see registers_for
   uint32_t block_size;
+  bool is_plain;  // it has no fork and no LIKE
 
   const PageRef* pages;
   uint32_t page_count;

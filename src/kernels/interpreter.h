@@ -12,13 +12,19 @@ namespace millrace::kernels {
 inline constexpr uint32_t kRehearsalLevel = kMaxJoins;
 inline constexpr uint32_t kSaveLevels = kMaxJoins + 1;
 
-inline constexpr uint32_t kLongProgram = 48;
+inline constexpr uint32_t kLongProgram = 96;
 inline constexpr uint32_t kTurnsPerLook = 64;
 
 // True if the instruction opened a loop over duplicates.
-template <class Batch>
+template <bool kPlain, class Batch>
 MILLRACE_SHARED bool execute(const Batch& batch, Instruction instruction) {
   const Operand* operands = instruction.operands;
+  if (!kPlain && instruction.op >= Op::fork) {
+    if (instruction.op == Op::fork) batch.rows.push();
+    if (instruction.op == Op::settle) settle(batch, instruction);
+    if (instruction.op == Op::rejoin) rejoin(batch, instruction);
+    return false;
+  }
   switch (instruction.op) {
     case Op::load:
       batch.loader.load(batch.work, batch.rows, instruction.index, batch.out(instruction.result),
@@ -33,9 +39,6 @@ MILLRACE_SHARED bool execute(const Batch& batch, Instruction instruction) {
     case Op::emit: emit(batch, instruction); break;
     case Op::store: store(batch, instruction); break;
     case Op::aggregate: aggregate(batch, instruction); break;
-    case Op::fork: batch.rows.push(); break;
-    case Op::settle: settle(batch, instruction); break;
-    case Op::rejoin: rejoin(batch, instruction); break;
     default:
       compute(batch.rows.view(), instruction.op, instruction.immediate, batch.in(operands[0]), batch.in(operands[1]),
               batch.in(operands[2]), batch.out(instruction.result), batch.cells(instruction.cell));
@@ -63,7 +66,7 @@ class MatchMeter {
   bool is_spent_ = false;
 };
 
-template <class Batch>
+template <bool kPlain, class Batch>
 MILLRACE_SHARED void run_pass(const Batch& batch) {
   const LoadedProgram& program = batch.program;
   uint16_t loop_starts[kMaxJoins];
@@ -73,9 +76,10 @@ MILLRACE_SHARED void run_pass(const Batch& batch) {
   // Nothing of a row has been put out while it has matches left, except in the pass that follows a rehearsal.
   const bool may_give_up = batch.rehearsing || !batch.work.rehearse;
   for (uint32_t next = 0;;) {
-    while (next < program.instruction_count && (!batch.rows.empty() || batch.rows.is_in_fork())) {
+    while (next < program.instruction_count && (!batch.rows.empty() || (!kPlain && batch.rows.is_in_fork()))) {
       const Instruction instruction = program.instructions[next++];
-      if (const Signal signal = !kLooksAreDear || instruction.op == Op::like ? batch.work.look() : Signal::kNone;
+      if (const Signal signal =
+              !kPlain && (!kLooksAreDear || instruction.op == Op::like) ? batch.work.look() : Signal::kNone;
           signal != Signal::kNone) [[unlikely]] {
         if (signal == Signal::kAbandon) return;
         if (may_give_up && is_scalar(instruction.op)) {
@@ -83,10 +87,10 @@ MILLRACE_SHARED void run_pass(const Batch& batch) {
           continue;
         }
       }
-      if (execute(batch, instruction)) {
+      if (execute<kPlain>(batch, instruction)) {
         batch.rows.save(depth);
         loop_starts[depth++] = next;
-      } else if (instruction.op == Op::settle && batch.rows.may_skip()) {
+      } else if (!kPlain && instruction.op == Op::settle && batch.rows.may_skip()) {
         next = instruction.index;
       }
     }
@@ -105,7 +109,8 @@ MILLRACE_SHARED void run_pass(const Batch& batch) {
   }
 }
 
-template <class Rows, class Loader>
+// kPlain leaves out what a program needs only if Evaluation::is_plain is false.
+template <bool kPlain = false, class Rows, class Loader>
 MILLRACE_SHARED void evaluate(const Evaluation& work, Word* registers, Loader loader, Rows& rows) {
   if (work.only != nullptr) {
     rows.keep_in_turn([&](uint32_t row) {
@@ -125,7 +130,7 @@ MILLRACE_SHARED void evaluate(const Evaluation& work, Word* registers, Loader lo
     rows.save(kRehearsalLevel);
   }
   for (;; batch.rehearsing = false) {
-    run_pass(batch);
+    run_pass<kPlain>(batch);
     if (!batch.rehearsing || work.is_trial) return;
     // An abandoned pass may have ended inside a fork.
     if (load_relaxed(work.counters->lookout.heard) == static_cast<uint32_t>(Signal::kAbandon)) return;

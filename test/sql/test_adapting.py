@@ -108,7 +108,7 @@ def test_the_backend_takes_the_stretches_whose_rows_come_back(db, sql, node):
 )
 @pytest.mark.usefixtures("events")
 def test_workers_share_the_stretches(db, sql):
-    db.set({**PARALLEL, "millrace.test_head_start": 1, "millrace.chunk_size": 32})
+    db.set({**PARALLEL, "millrace.test_head_start": 1, "millrace.chunk_size": 4})
     plan = db.compare(sql)
     assert plan.workers == 2 and plan.in_backend > 200 and plan.blocks == db.blocks("events")
 

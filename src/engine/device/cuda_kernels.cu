@@ -137,6 +137,8 @@ __global__ void __launch_bounds__(kWarp* kWarpsPerBlock, 5) evaluate_pages(const
   }
 }
 
+// It is short of registers, so plain programs have a version of their own.
+template <bool kPlain>
 __global__ void __launch_bounds__(kWarp* kWarpsPerBlock, 8) evaluate_spans(const __grid_constant__ Evaluation work) {
   const uint32_t place = warp_number() * GpuRows::kWidth;
   if (place >= work.span_rows) return;
@@ -150,8 +152,8 @@ __global__ void __launch_bounds__(kWarp* kWarpsPerBlock, 8) evaluate_spans(const
   uint32_t live = 0;
   for (uint32_t k = 0; k < GpuRows::kPerThread; ++k) live |= (first + GpuRows::row(k) < span.end) << k;
   GpuRows rows(live);
-  kernels::evaluate(work, warp_registers(work),
-                    kernels::CacheLoader{&span, first, positions_per_block(work.block_size)}, rows);
+  kernels::evaluate<kPlain>(work, warp_registers(work),
+                            kernels::CacheLoader{&span, first, positions_per_block(work.block_size)}, rows);
 }
 
 template <class Pass>
@@ -198,7 +200,8 @@ struct Launcher {
     if (work.page_count > 0)
       evaluate_pages<<<blocks_for(work.page_count, warps), block, warps * per_warp, stream>>>(work);
     if (work.span_rows > 0) {
-      evaluate_spans<<<blocks_for(work.span_rows / GpuRows::kWidth, warps), block, warps * per_warp, stream>>>(work);
+      const auto kernel = work.is_plain ? evaluate_spans<true> : evaluate_spans<false>;
+      kernel<<<blocks_for(work.span_rows / GpuRows::kWidth, warps), block, warps * per_warp, stream>>>(work);
     }
   }
 };
@@ -206,7 +209,7 @@ struct Launcher {
 }  // namespace
 
 cudaError_t prepare_kernels(size_t shared_bytes) {
-  for (const auto kernel : {evaluate_pages, evaluate_spans}) {
+  for (const auto kernel : {evaluate_pages, evaluate_spans<true>, evaluate_spans<false>}) {
     cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes));
   }
   return cudaGetLastError();

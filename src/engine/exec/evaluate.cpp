@@ -66,6 +66,8 @@ class ChunkRun {
     work_.program = program_.on_device();
     work_.block_size = input_.block_size;
     work_.signal = lane_.signal();
+    work_.is_plain = std::ranges::none_of(std::span(program_.host().instructions, program_.host().instruction_count),
+                                          [](Instruction each) { return each.op == Op::fork || each.op == Op::like; });
     work_.match_budget = input_.match_budget;
     for (uint32_t i = 0; i < program.join_count; ++i) {
       work_.joins[i] = sink_.job->join(i).view();
