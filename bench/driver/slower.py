@@ -12,7 +12,9 @@ from harness.session import OFF, Session
 # The benchmark's server has others. A synchronized scan would change what a LIMIT finds, and how soon, from run to run.
 _DEFAULTS = {"shared_buffers": "128MB", "work_mem": "4MB", "jit": "on", "synchronize_seqscans": "off"}
 _PATH = {"search_path": "slower, public"}
-_FORGET = "SELECT pg_stat_millrace_reset(); SELECT millrace_evict(relid) FROM (SELECT DISTINCT relid FROM pg_stat_millrace_cache) AS t"
+_FORGET = """
+    SELECT pg_stat_millrace_reset();
+    SELECT millrace_evict(relid) FROM (SELECT DISTINCT relid FROM pg_stat_millrace_cache) AS t"""
 # A busy machine only adds time, so a query that seems slow gets further rounds to show that it is not.
 _MOST_ROUNDS = 4
 

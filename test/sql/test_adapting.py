@@ -40,8 +40,10 @@ def run(db, sql):
     "sql",
     [
         "SELECT sum((SELECT id FROM events WHERE kind = n AND batch + 0 = 0 LIMIT 1)) FROM generate_series(0, 99) AS n",
-        "SELECT id FROM kinds, LATERAL (SELECT id FROM events AS e WHERE e.kind = kinds.kind AND batch + 0 = 1 LIMIT 2) AS q",
-        "SELECT side FROM kinds AS k WHERE side < 0 OR EXISTS (SELECT FROM events WHERE kind + 0 >= k.kind AND batch + 0 = 1)",
+        """SELECT id FROM kinds,
+           LATERAL (SELECT id FROM events AS e WHERE e.kind = kinds.kind AND batch + 0 = 1 LIMIT 2) AS q""",
+        """SELECT side FROM kinds AS k
+           WHERE side < 0 OR EXISTS (SELECT FROM events WHERE kind + 0 >= k.kind AND batch + 0 = 1)""",
         "SELECT id FROM events WHERE kind + 0 = 3 AND batch + 0 = 1 LIMIT 1",
     ],
     ids=["correlated", "lateral", "exists", "limit"],
@@ -72,7 +74,8 @@ def test_a_limit_that_is_far_off_moves_on_to_the_engine(free):
         ("SELECT id, variant FROM sales JOIN items USING (item) WHERE units = 3", JOIN),
         ("SELECT id FROM sales AS s WHERE NOT EXISTS (SELECT FROM shops WHERE shop = s.shop)", JOIN),
         (
-            "SELECT n, (SELECT sum(id) FROM (SELECT id FROM sales WHERE units = n OFFSET 0) AS q) FROM generate_series(1, 3) AS n",
+            """SELECT n, (SELECT sum(id) FROM (SELECT id FROM sales WHERE units = n OFFSET 0) AS q)
+               FROM generate_series(1, 3) AS n""",
             SCAN,
         ),
     ],

@@ -107,12 +107,14 @@ def test_the_scan_still_runs_under_what_the_device_cannot_aggregate(db, tail):
     db.compare(f"SELECT {tail}", SCAN)
 
 
-@pytest.mark.parametrize("keys", ["id", "note, id % 3000", "price, code"])
+@pytest.mark.parametrize("keys", ["id % 9001", "note, id % 300", "price"])
 @pytest.mark.parametrize("chunk_size", [1, "4MB"])
 def test_groups_that_outgrow_their_memory_are_flushed(db, keys, chunk_size):
     db.set({"millrace.work_mem": "64kB", "millrace.chunk_size": chunk_size})
     sql = f"SELECT {keys}, count(*), avg(price), max(note), variance(item) FROM sales GROUP BY {keys}"
-    compare_routes(db, sql, AGGREGATE, "sales", routes=("host", "cached"))
+    for plan in compare_routes(db, sql, AGGREGATE, "sales", routes=("host", "cached")):
+        # A group that was flushed, and then met again in a later chunk, comes out twice.
+        assert chunk_size != 1 or plan.only(AGGREGATE).ours[0]["Actual Rows"] > plan.root["Actual Rows"], plan
 
 
 @pytest.mark.parametrize("value", ["32767::int2", "2147483647", str(2**63 - 1), f"({-(2**63)})::int8", "9" * 36])

@@ -4,6 +4,7 @@ import pytest
 
 from harness.plan import AGGREGATE, SCAN
 from harness.routes import make_visible, make_warm
+from harness.session import OFF
 
 
 @pytest.fixture(scope="module")
@@ -127,3 +128,17 @@ def test_a_cached_table_gets_no_workers(db):
     saving = 2 if db.value("SHOW block_size") == "8192" and cached.devices == {"cpu"} else 1.5
     assert filling.root["Total Cost"] > saving * cached.root["Total Cost"]
     assert cached.cached == db.blocks("large") and cached.workers == 0
+
+
+@pytest.mark.usefixtures("large")
+@pytest.mark.parametrize(("share_of_gain", "has_workers"), [(0.99, False), (0.1, True)])
+def test_a_cold_scan_has_workers_only_where_they_clearly_pay_for_postgresql(db, share_of_gain, has_workers):
+    sql = "SELECT count(*) FROM large WHERE v = 5"
+    db.execute("SELECT pg_stat_millrace_reset(); SELECT millrace_evict('large')")
+    db.set({**OFF, "max_parallel_workers_per_gather": 0, "parallel_setup_cost": 0, "parallel_tuple_cost": 0})
+    alone = db.explain(sql, analyze=False).root["Total Cost"]
+    db.set({"max_parallel_workers_per_gather": 1, "min_parallel_table_scan_size": 0})
+    gain = alone - db.explain(sql, analyze=False).root["Total Cost"]
+    db.set({"millrace.enabled": "on", "parallel_setup_cost": gain * share_of_gain})
+    plan = db.explain(sql, analyze=False)
+    assert AGGREGATE in plan.providers and any("Workers Planned" in node for node in plan.nodes) == has_workers, plan

@@ -169,9 +169,11 @@ int workers_for(RelOptInfo* rel, double pages, const Estimate& scanning) {
   return std::max(usual, static_cast<int>(std::min<double>(useful, max_parallel_workers_per_gather)));
 }
 
-// Whether PostgreSQL's own scan would have workers, so that a lone backend could not stand in for it.
+// Whether PostgreSQL's own scan would gain so much from workers that a lone backend could not stand in for it. Where it
+// is a close call PostgreSQL may well go without, and then their start would be our loss.
 bool gains_from_workers(const Rivals& rivals) {
-  return rivals.partial.cost > 0 && rivals.serial.cost - rivals.partial.cost > parallel_setup_cost;
+  constexpr double kMargin = 1.15;
+  return rivals.partial.cost > 0 && rivals.serial.cost > kMargin * (rivals.partial.cost + parallel_setup_cost);
 }
 
 void add_candidates(PlannerInfo* root, RelOptInfo* rel, const TableScan& scan, Estimate scanning, int workers) {
