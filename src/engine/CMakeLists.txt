@@ -4,7 +4,7 @@ add_library(engine STATIC ${sources} device/cpu.cpp)
 millrace_part(engine protocol kernels engine)
 target_include_directories(engine PRIVATE ${PROJECT_SOURCE_DIR}/kmod)
 target_link_libraries(engine PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
-set_source_files_properties(device/cpu.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(device/cpu.cpp PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 target_precompile_headers(engine PRIVATE <algorithm> <chrono> <condition_variable> <deque> <filesystem> <fstream>
                           <functional> <list> <map> <thread> device/device.h)
 
