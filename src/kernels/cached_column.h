@@ -99,6 +99,7 @@ struct Survey {
   uint64_t bytes;
   uint64_t packed_bytes;  // for PackBytes to count with
   uint32_t unfit;
+  uint32_t null;
   uint32_t entries;  // past kMaxDictionaryEntries there is no dictionary
   Word dictionary[kDictionaryBuckets];
 };
@@ -131,6 +132,7 @@ struct SurveyColumn {
     Extremes seen{};
     uint64_t bytes = 0;
     bool unfit = false;
+    bool null = false;
     SurveyColumn self = *this;
     self.column.form = form;
     for (uint32_t row = begin; row < end; ++row) {
@@ -141,7 +143,7 @@ struct SurveyColumn {
           load_attribute(*self.program, self.column, shortcut, self.tuples[row], self.cursors[row], self.cells + row);
       self.values[row] = value;
       if (is_special(value)) {
-        unfit |= value != kNull;
+        (value == kNull ? null : unfit) = true;
         self.codes[row] = value == kNull ? 255 : 254;
       } else if (gives_bytes) {
         bytes += size_of(value);
@@ -153,6 +155,7 @@ struct SurveyColumn {
     survey->extremes.merge(seen);
     if (bytes != 0) add_together(survey->bytes, bytes);
     if (unfit) atomic_or(survey->unfit, 1U);
+    if (null && load_relaxed(survey->null) == 0) atomic_or(survey->null, 1U);
   }
 
   MILLRACE_SHARED uint8_t enter(Word value) const {

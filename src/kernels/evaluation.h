@@ -8,11 +8,11 @@
 
 namespace millrace::kernels {
 
-// Consecutive rows of one range of the cache.
+// Consecutive rows of one range of the cache, or of columns that an earlier stage has made.
 struct CachedSpan {
   const CachedColumn* columns;  // in the program's order
   const uint32_t* first_rows;   // for each block of the range, and one more
-  const uint16_t* lines;
+  const uint16_t* lines;        // null for an earlier stage's rows, whose positions are their numbers
   uint32_t block_count;
   int32_t first_block;  // of the range, counted from the chunk's first
   uint32_t begin;
@@ -26,17 +26,26 @@ struct EvaluationCounters {
   uint64_t rows;  // these two may pass the room for them
   uint64_t bytes;
   uint64_t reached_late_values;
-  uint64_t matches;  // the duplicates that rows went through, roughly
+  uint64_t matches;     // the duplicates that rows went through, roughly
+  uint64_t contenders;  // the rows that reached Contest::bound
   uint32_t marked;
   uint32_t deferred;
   Lookout lookout;
+};
+
+// What Op::contend works with.
+struct Contest {
+  uint64_t bound;  // rows of less merit are dropped
+  uint64_t* best;  // if not null, buckets that start as zeroes, and get the greatest merit among their rows
+  uint32_t bucket_bits;
+  bool is_scouting;  // every row is dropped
 };
 
 struct Evaluation {
   const LoadedProgram* program;
   uint32_t register_count;  // with the cells and the loader's own: see registers_for
   uint32_t block_size;
-  bool is_plain;  // it has no fork and no LIKE
+  bool is_plain;  // it has no fork, no LIKE and no contest
 
   const PageRef* pages;
   uint32_t page_count;
@@ -53,6 +62,7 @@ struct Evaluation {
   uint64_t match_budget;
 
   GroupTableView groups;
+  Contest contest;
   uint8_t* output;
   uint32_t output_size;
 
@@ -66,6 +76,11 @@ struct Evaluation {
 
   MILLRACE_SHARED Signal look() const { return counters->lookout.look(signal); }
 };
+
+inline bool is_plain(const Program& program) {
+  return std::none_of(program.instructions, program.instructions + program.instruction_count,
+                      [](Instruction each) { return each.op >= Op::fork || each.op == Op::like; });
+}
 
 // After a program's registers and cells come one for the rehearsal's verdict and two for the heap loader.
 inline uint32_t registers_for(const Program& program, bool rehearse, bool from_pages) {

@@ -127,10 +127,6 @@ struct GroupTableView {
   }
 
  private:
-  static MILLRACE_SHARED bool is_same(Shape shape, Word a, Word b) {
-    return a == b || (shape != Shape::kWord && a != kNull && b != kNull && same_bytes(a, b));
-  }
-
   template <class Key>
   MILLRACE_SHARED uint32_t add(const GroupShape& shape, Key key) const {
     const uint64_t group = atomic_add(counters->groups, uint64_t{1});

@@ -1,6 +1,7 @@
 // Runs a program over one batch of rows, an instruction at a time.
 #pragma once
 
+#include "kernels/step_contend.h"
 #include "kernels/step_fork.h"
 #include "kernels/step_join.h"
 #include "kernels/step_scalar.h"
@@ -23,6 +24,7 @@ MILLRACE_SHARED bool execute(const Batch& batch, Instruction instruction) {
     if (instruction.op == Op::fork) batch.rows.push();
     if (instruction.op == Op::settle) settle(batch, instruction);
     if (instruction.op == Op::rejoin) rejoin(batch, instruction);
+    if (instruction.op == Op::contend) contend(batch, instruction);
     return false;
   }
   switch (instruction.op) {

@@ -38,6 +38,11 @@ MILLRACE_SHARED Word compare(Order order, Word a, Word b) {
   return order == Order::kWord ? three_way(a, b) : compare_unlike_words(order, a, b);
 }
 
+// Whether two values, which may be NULL, are stored alike.
+MILLRACE_SHARED bool is_same(Shape shape, Word a, Word b) {
+  return a == b || (shape != Shape::kWord && a != kNull && b != kNull && same_bytes(a, b));
+}
+
 MILLRACE_SHARED_CALL uint64_t mix_unlike_word(uint64_t hash, Order order, Word value) {
   switch (order) {
     case Order::kFloat: return mix(hash, float_of(value) == 0 || is_nan(float_of(value)) ? 0 : value);

@@ -1,4 +1,5 @@
-// The two sources of rows. A loader fills a register with a column, and knows each row's position.
+// The two sources of rows. A loader fills a register with a column, and knows each row's position. A row's *serial* is
+// quicker to find, and tells it from most others.
 #pragma once
 
 #include "kernels/evaluation.h"
@@ -15,6 +16,7 @@ struct HeapLoader {
   }
 
   MILLRACE_SHARED uint32_t position(uint32_t row) const { return places[row] >> 32; }
+  MILLRACE_SHARED uint32_t serial(uint32_t row) const { return position(row); }
 
   template <class Rows>
   MILLRACE_SHARED void load(const Evaluation& work, Rows& rows, uint32_t index, Word* out, Cell* cells) const {
@@ -53,7 +55,10 @@ struct CacheLoader {
   uint32_t first;  // the span's row that is row 0 of the batch
   uint32_t positions;
 
+  MILLRACE_SHARED uint32_t serial(uint32_t row) const { return first + row; }
+
   MILLRACE_SHARED_CALL uint32_t position(uint32_t row) const {
+    if (span->lines == nullptr) return first + row;
     uint32_t block = 0;
     for (uint32_t end = span->block_count; end - block > 1;) {
       const uint32_t middle = (block + end) / 2;

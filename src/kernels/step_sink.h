@@ -57,10 +57,6 @@ MILLRACE_SHARED void store(const Batch& batch, Instruction instruction) {
   });
 }
 
-MILLRACE_SHARED bool is_extreme(Accumulate kind) {
-  return kind == Accumulate::kMinimum || kind == Accumulate::kMaximum;
-}
-
 // Everything that can fail for a row, none of which counts the row. Leaves the address of each row's state.
 template <class Batch>
 MILLRACE_SHARED void find_groups(const Batch& batch, Word* states) {

@@ -7,7 +7,7 @@
 
 #include "protocol/block_set.h"
 #include "protocol/messages.h"
-#include "protocol/program.h"
+#include "protocol/sieve.h"
 #include "protocol/testing.h"
 
 namespace millrace {
@@ -38,6 +38,7 @@ struct TableId {
 struct JobRequest {
   uint64_t memory;  // for the join tables together, and again for the groups
   uint64_t expected_groups;
+  uint32_t holds_groups;  // if not 0, full tables wait for a sieve while they fit the memory
   uint32_t join_count;
   JoinTableShape joins[kMaxJoins];
 };
@@ -87,6 +88,7 @@ struct TransportReport {
 struct Control {
   JobRequest job;
   ScanRequest scan;
+  SieveRequest sieve;
   Program program;
   alignas(64) uint8_t data[kControlBytes];
 };

@@ -27,10 +27,13 @@ enum class Verb : uint8_t {
   kReload,            // the same program, with more of its late values set
   kLeave,             // answered with 1 for the last to leave, who must drain the groups
   kCountGroupTables,  // answered with how many wait to be drained; a key is in each at most once
-  kDrain,             // answered with a count of partial groups in Control::data; 0 when none waits
-  kEvict,             // forget the cached columns of Control::scan's table
-  kListCache,         // from entry `value` on; answered with a count of CachedColumnInfos in Control::data
-  kInspect,           // with a segment's descriptors; answered with a TransportReport in Control::data
+  kCountGroups,       // answered with how many partial groups a sieve would get; 0 if any has been drained
+  kBeginSieve,        // Control::sieve, program and data
+  kSift,       // a few milliseconds of it; answered with kSifting, or with how many of SQL's groups it has dropped
+  kDrain,      // answered with a count of partial groups in Control::data; 0 when none waits
+  kEvict,      // forget the cached columns of Control::scan's table
+  kListCache,  // from entry `value` on; answered with a count of CachedColumnInfos in Control::data
+  kInspect,    // with a segment's descriptors; answered with a TransportReport in Control::data
   // About the chunk in tray `index`; several may be under way.
   kRead,  // with the segment's descriptors if they are not the last ones sent
   kRun,
@@ -40,7 +43,9 @@ enum class Status : uint8_t {
   kOk,
   kRevoked,            // the chunk had no effect; route it again
   kOverflow,           // the chunk had no effect; its rows do not fit its tray
-  kReachedLateValues,  // the chunk had no effect; in its trial, rows reached ChunkResult::reached_late_values
+  kReachedLateValues,  // the chunk had no effect; in its trial, rows reached ChunkResult::reached_late_values. For a
+                       // sieve, which has ended, they are the value.
+  kSifting,            // the sieve has more to do
   kTooLarge,           // a join table outgrew its memory
   kRefused,            // the request had no effect: the engine has no room for it, or no longer knows the job
   kPaused,             // in mid-page, in a test build; the real answer follows

@@ -125,7 +125,13 @@ enum class Op : uint8_t {
   settle,  // rows whose first is poison, or is of the Truths in `immediate`, drop out. The fork's result, in third, is
            // then that poison or second. `index` is the number of the rejoin.
   rejoin,  // first is the result for the rows that are left, and all rows go on
+
+  // Drops rows that at least Program::leader_count others come before, when sorted by first. `immediate` is its Order,
+  // and `index` a set of Direction flags.
+  contend,
 };
+
+enum Direction : uint8_t { kDescending = 1, kNullsFirst = 2 };
 
 // Any word but 0 and NULL is true.
 enum Truths : uint8_t { kIfTrue = 1, kIfFalse = 2, kIfNull = 4 };

@@ -21,6 +21,7 @@ inline constexpr uint32_t kMaxJoinKeys = 8;
 inline constexpr uint32_t kMaxForkDepth = 16;
 inline constexpr uint32_t kMaxGroupKeys = 32;
 inline constexpr uint32_t kMaxAccumulators = 128;
+inline constexpr uint32_t kMaxLeaders = 10'000;
 
 // A register, or from kFirstConstant on, a constant.
 using Operand = uint16_t;
@@ -114,9 +115,14 @@ MILLRACE_SHARED constexpr uint32_t words_of(Accumulate kind) {
   return kind == Accumulate::kMoments ? 4 : kind == Accumulate::kSum ? 2 : 1;
 }
 
+MILLRACE_SHARED constexpr bool is_extreme(Accumulate kind) {
+  return kind == Accumulate::kMinimum || kind == Accumulate::kMaximum;
+}
+
 struct Accumulator {
   Accumulate kind;
   Order order;
+  MILLRACE_SHARED constexpr bool keeps_bytes() const { return is_extreme(kind) && shape_of(order) != Shape::kWord; }
 
   bool operator==(const Accumulator&) const = default;
 };
@@ -150,6 +156,7 @@ struct Program {
   uint32_t attribute_count;
   uint32_t column_count;
   uint32_t join_count;
+  uint32_t leader_count;  // for Op::contend
 
   Instruction instructions[kMaxInstructions];
   Word constants[kMaxConstants];  // any but a kWord is an offset into the bytes that follow the program

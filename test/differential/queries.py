@@ -11,6 +11,7 @@ FACT = "fact"
 DIMENSIONS = ("dim1", "dim2")
 _EXACT = (*INTEGERS, "numeric", "decimal", "domain")
 _ORDERED = (*NUMBERS, "date", "timestamp", "timestamptz", "time", "interval", "text", "icu", "varchar", "char", "enum")
+_DIRECTIONS = ("", "DESC", "NULLS FIRST", "DESC NULLS LAST")
 _SPREADS = ("stddev", "stddev_pop", "variance", "var_pop")
 # Types with enough distinct values that a join on them stays small.
 _KEYS = [(name, name) for name in TYPES if name not in ("bool", "enum")]
@@ -49,7 +50,26 @@ class Queries:
         if random.random() < 0.6:
             return self._aggregate(values, types, tail, risky)
         outputs = [values.make(random.choice(types), random.randint(0, 2)) for _ in range(random.randint(1, 4))]
+        if not risky and random.random() < 0.3:
+            tail += self._first([values.make(random.choice(_ORDERED), random.randint(0, 1)) for _ in range(2)])
+            return Query(f"SELECT f.id, {', '.join(outputs)} {tail}")
         return Query(f"SELECT f.id, {', '.join(outputs)} {tail}", plain=not joins, risky=risky)
+
+    def _first(self, keys: list[str]) -> str:
+        """WITH TIES leaves no choice of rows. A key stands in a CASE, since a bare constant would name a column."""
+        random = self._random
+        order = ", ".join(f"CASE WHEN true THEN {key} END {random.choice(_DIRECTIONS)}" for key in keys)
+        return f" ORDER BY {order} FETCH FIRST {random.choice((1, 2, 5, 30))} ROWS WITH TIES"
+
+    def _having(self, values: Expressions) -> str:
+        random = self._random
+        if random.random() < 0.3:
+            return f"count(*) > {random.randint(0, 5)}"
+        left, right = (
+            f"{random.choice(('count', 'sum', 'avg', 'min', 'max'))}({values.make(random.choice(_EXACT), 0)})"
+            for _ in range(2)
+        )
+        return f"{left} {random.choice(('<', '<=', '=', '<>', '>'))} {right}"
 
     def _joins(self, count: int) -> tuple[str, list[str], list[str]]:
         random = self._random
@@ -95,8 +115,12 @@ class Queries:
         inner = f"SELECT {', '.join(f'{sql} AS o{n}' for n, (sql, _) in enumerate(outputs))} {tail}"
         if keys:
             inner += f" GROUP BY {', '.join(str(n + 1) for n in range(len(keys)))}"
-        if random.random() < 0.15:
-            inner += f" HAVING count(*) > {random.randint(0, 5)}"
+        # A group that is left out may take with it an error that PostgreSQL would have raised.
+        if not risky and random.random() < 0.3:
+            inner += f" HAVING {self._having(values)}"
+        if not risky and random.random() < 0.3:
+            first = [self._call(values)[0], *(sql for sql, _ in outputs[: len(keys)])]
+            inner += self._first(random.sample(first, min(len(first), random.randint(1, 2))))
         shown = ", ".join(canonical.format(f"o{n}") for n, (_, canonical) in enumerate(outputs))
         return Query(f"SELECT {shown} FROM ({inner}) AS q", risky=risky, rounded=rounded)
 

@@ -28,7 +28,8 @@ class Report:
         return self.counts[key] / max(self.counts["queries"], 1)
 
     def __str__(self) -> str:
-        keys = ("in the engine", "errors", "aggregated", "joined", "rechecked", "direct", "cached", "with rows")
+        keys = ["in the engine", "errors", "aggregated", "joined", "pruned", "sieved"]
+        keys += ["rechecked", "direct", "cached", "with rows"]
         return f"{self.counts['queries']} queries: " + ", ".join(f"{self.share(key):.0%} {key}" for key in keys)
 
 
@@ -84,6 +85,8 @@ def _check(db: Session, query: Query, settings: dict[str, object], counts: Count
             "in the engine": plan.in_engine,
             "aggregated": "MillraceAggregate" in plan.providers,
             "joined": ("JOIN" in query.sql or "EXISTS" in query.sql) and plan.in_engine and not plan.joins_in_backend(),
+            "pruned": plan.pruned_by_limit,
+            "sieved": plan.sieved,
             "rechecked": plan.rechecked,
             "direct": plan.direct,
             "cached": plan.cached,

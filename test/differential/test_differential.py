@@ -38,13 +38,14 @@ def test_forced_equals_off(new_cluster, pytestconfig, capsys, mode):
         pytest.fail("\n\n".join(f"--mode {mode}, {failure}" for failure in report.failures), pytrace=False)
     assert server.engine_pid() == engine, server.log()[-4000:]
     assert report.share("in the engine") > 0.6
+    assert report.counts["pruned"] > 0 and report.counts["sieved"] > 0
     assert mode != "warm" or report.counts["cached"] > 0
     assert mode != "off" or (report.counts["direct"] > 0 and report.counts["cached"] == 0)
 
 
 def test_it_fails_without_the_caches_lsn_check(new_cluster):
     settings = {"millrace.cache_size": CACHE_SIZES["warm"], "millrace.test_omit": "cache_lsn_check"}
-    failures = run(new_cluster({**settings, "shared_buffers": "4MB"}), 9, 6 * ROUND, 2, use_cache=True).failures
+    failures = run(new_cluster({**settings, "shared_buffers": "4MB"}), 21, 6 * ROUND, 2, use_cache=True).failures
     assert any("only forced" in failure or "only off" in failure for failure in failures), failures
 
 

@@ -8,6 +8,7 @@ namespace {
 
 void describe_job(Tape& tape, JobRequest& job) {
   tape.fields(job.memory, job.expected_groups);
+  tape.narrow<uint8_t>(job.holds_groups);
   tape.narrow<uint8_t>(job.join_count);
   for (JoinTableShape& join : std::span(job.joins, std::min(job.join_count, kMaxJoins))) {
     tape.array(join.key_count, join.keys);
@@ -19,6 +20,7 @@ void describe_program(Tape& tape, Program& program) {
   tape.fields(program.sink, program.constant_bytes);
   tape.narrow<uint8_t>(program.register_count);
   tape.narrow<uint8_t>(program.cell_count);
+  tape.narrow<uint16_t>(program.leader_count);
   tape.narrow<uint16_t>(program.instruction_count);
   for (Instruction& each : std::span(program.instructions, std::min(program.instruction_count, kMaxInstructions))) {
     tape.fields(each.op, each.result, each.immediate, each.cell, each.operands, each.index);
@@ -70,6 +72,11 @@ void QueryInput::describe(Tape& tape) {
   });
   tape.list(damage, 8, [&](Damage& each) { tape.fields(each.offset, each.byte); });
   tape.list(tuples, 32, [&](std::string& tuple) { tape.text(tuple); });
+  if (job.holds_groups == 0) return;
+  describe_program(tape, sieve_program);
+  tape.array(sieve.equality.count, sieve.equality.keys);
+  tape.beside(sieve.equality.count, sieve.equality.orders);
+  tape.beside(sieve_program.column_count, sieve.values);
 }
 
 Heap QueryInput::heap() const {

@@ -41,6 +41,8 @@ struct QueryInput {
   std::string constants;
   std::vector<std::string> tuples;
   std::vector<Damage> damage;
+  Program sieve_program{};  // if the job holds its groups
+  SieveRequest sieve{};
 
   void describe(Tape& tape);
   Heap heap() const;

@@ -24,7 +24,7 @@ class Conversation {
     engine::check(write(file_.get(), heap_.bytes.data(), heap_.bytes.size()), "could not write");
     Control& control = connection_.control();
     control.job = input.query.job;
-    control.program = input.query.program;
+    control.sieve = input.query.sieve;
     std::memcpy(&control.scan, &input.scan, sizeof control.scan);
     std::snprintf(control.scan.path, sizeof control.scan.path, "%s", path.c_str());
   }
@@ -69,6 +69,7 @@ class Conversation {
 
   void fill_mailbox(const Message& message) {
     const QueryInput& query = input_.query;
+    connection_.control().program = message.verb == Verb::kBeginSieve ? query.sieve_program : query.program;
     const bool has_rows = message.verb == Verb::kAppendRows && message.index < query.inner.size();
     std::ranges::copy(has_rows ? query.inner[message.index].bytes : query.constants, connection_.control().data);
 

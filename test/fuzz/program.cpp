@@ -4,6 +4,7 @@
 #include <future>
 
 #include "engine/exec/scan.h"
+#include "engine/exec/sieve.h"
 #include "inputs.h"
 
 namespace millrace::test {
@@ -85,9 +86,21 @@ class Bench {
     }
   }
 
-  void drain(Worker& worker, engine::Groups& groups) {
+  std::unique_ptr<engine::Sieve> sift(Worker& worker, const QueryInput& input, engine::Groups& groups) {
+    if (input.job.holds_groups == 0) return nullptr;
+    control_->program = input.sieve_program;
+    control_->sieve = input.sieve;
+    auto sieve = engine::Sieve::make(groups, *control_, *worker.lane, engine_.fixed_memory, engine_.job_memory);
+    while (sieve && sieve->advance(*worker.lane) == Status::kSifting) {
+    }
+    return sieve && sieve->is_done() ? std::move(sieve) : nullptr;
+  }
+
+  void drain(Worker& worker, const QueryInput& input, engine::Groups& groups) {
     const std::vector<Shape> shapes = result_shapes(control_->program);
-    while (const uint32_t count = groups.drain(*worker.lane, control_->data)) {
+    const std::unique_ptr<engine::Sieve> sieve = sift(worker, input, groups);
+    while (const uint32_t count =
+               sieve ? sieve->drain(worker, control_->data) : groups.drain(*worker.lane, control_->data)) {
       for (size_t i = 0; i < count; ++i) {
         check_row(reinterpret_cast<const Word*>(control_->data) + i * shapes.size(), shapes, control_->data);
       }
@@ -113,7 +126,7 @@ class Bench {
     run_chunk(worker, scan, heap, &ChunkRequest::host, true);
     run_chunk(worker, scan, heap, &ChunkRequest::cached, false);
     job->leave();
-    if (engine::Groups* groups = job->groups_if_any()) drain(worker, *groups);
+    if (engine::Groups* groups = job->groups_if_any()) drain(worker, input, *groups);
     if (input.program.sink == Sink::kJoinTable) fed_job->join(0).seal(*worker.lane);
   }
 

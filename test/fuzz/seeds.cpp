@@ -78,6 +78,29 @@ class Query {
     plan.emit({column(order)}, Sink::kJoinTable);
   }
 
+  // Over groups with one key of that order, and the accumulators of save_joins_and_sinks().
+  void sieve(Order order) {
+    using enum GroupValue::Kind;
+    const Heap columns{{kInt8, kText, kInterval}};
+    Plan sifting(columns);
+    const auto load = [&](GroupValue value, Shape shape) {
+      input_.sieve.values[sifting.program().column_count] = value;
+      if (shape == Shape::kWord) return sifting.load(0, Form::kInteger);
+      return shape == Shape::kBytes ? sifting.load(1, Form::kPayload) : sifting.load(2, Form::kCell);
+    };
+    sifting.filter(load({.kind = kCount, .nulls = 1}, Shape::kWord), Op::greater, 0);
+    load({.kind = kSum, .word = 2}, Shape::kWord);
+    load({.kind = kWideSum, .word = 2, .high_limb = 2}, Shape::kCell);
+    load({.kind = kFloat4Sum, .word = 4}, Shape::kWord);
+    load({.kind = kExtreme, .extreme = {Accumulate::kMinimum, order}, .word = 9}, shape_of(order));
+    sifting.contend(load({kKey}, shape_of(order)), order, kDescending, 1);
+    sifting.filter(sifting.constant(kUnfit), Op::not_equal, 0);
+    sifting.emit({});
+    input_.sieve_program = sifting.program();
+    input_.sieve.equality = {1, {0}, {order}};
+    input_.job.holds_groups = 1;
+  }
+
   const QueryInput& finish() {
     input_.program = plan.program();
     input_.program.constant_bytes = plan.bytes.size();
@@ -122,8 +145,9 @@ void save_conversation(const QueryInput& query, TransportKind transport) {
   Message cached = chunk;
   cached.cached = fill.whole;
   said.insert(said.end(), {{Verb::kBeginScan, Message::kKnownValue}, read, fill, {Verb::kReload}, cached});
-  said.insert(said.end(),
-              {{Verb::kListCache}, {Verb::kLeave}, {Verb::kCountGroupTables}, {Verb::kDrain}, {Verb::kEvict}});
+  said.insert(said.end(), {{Verb::kListCache}, {Verb::kLeave}, {Verb::kCountGroupTables}});
+  if (query.job.holds_groups != 0) said.insert(said.end(), {{Verb::kCountGroups}, {Verb::kBeginSieve}, {Verb::kSift}});
+  said.insert(said.end(), {{Verb::kDrain}, {Verb::kEvict}});
   save("messages", input);
   said[2] = {Verb::kAttach, Message::kKnownValue};
   save("messages", input);
@@ -156,6 +180,11 @@ void save_joins_and_sinks(Order order) {
   forked.fork(order);
   save("program", forked.finish());
 
+  Query ranked;
+  ranked.plan.contend(ranked.column(order), order, kNullsFirst, 2);
+  ranked.plan.emit({ranked.column(Order::kBytes)});
+  save("program", ranked.finish());
+
   Query fed;
   fed.plan.filter(fed.plan.load(2, Form::kDecimal, 2), Op::less, 5);
   fed.feed(order);
@@ -175,6 +204,10 @@ void save_joins_and_sinks(Order order) {
                                                                        {Accumulate::kMaximum, value, order}});
     save("program", grouped.finish());
     if (order == Order::kBytes) save_conversation(grouped.finish(), TransportKind::kBuffered);
+    if (!has_key) continue;
+    grouped.sieve(order);
+    save("program", grouped.finish());
+    if (order == Order::kPadded) save_conversation(grouped.finish(), TransportKind::kBuffered);
   }
 }
 

@@ -35,6 +35,9 @@ class Plan:
         self.blocks = self.direct + self.host + self.bounced + self.cached
         self.kernel_bounces = self._sum("Bounced by Kernel")  # only VERBOSE has it
         self.rechecked = self._sum("Rechecked Rows")
+        self.pruned_by_limit = bool(self._sum("Pruned by Limit"))
+        self.sieved = any("Pruned Groups" in node for node in self.ours)
+        self.pruned_groups = self._sum("Pruned Groups")
         self.backend_quals = self._sum("Backend Quals")
         self.workers = sum(node.get("Workers Launched", 0) for node in self.nodes)
 
@@ -42,6 +45,10 @@ class Plan:
     def in_engine(self) -> bool:
         """Whether the engine ran at least one of our nodes."""
         return bool(self.devices - {"none"})
+
+    def delivered(self, provider: str) -> int:
+        """The rows that this provider's nodes gave, in all processes and loops."""
+        return round(sum(node["Actual Rows"] * node["Actual Loops"] for node in self.only(provider).ours))
 
     def only(self, provider: str) -> "Plan":
         return Plan(self.root, (provider,))
@@ -65,7 +72,7 @@ class Plan:
     def __repr__(self) -> str:
         def lines(node: Node, depth: int) -> Iterator[str]:
             keys = ("Custom Plan Provider", "Relation Name", "Filter", "Actual Rows", "Actual Loops")
-            counters = ("Device", "Transport", "Bounced by Kernel", "Rechecked Rows", "Backend Quals")
+            counters = ("Device", "Transport", "Bounced by Kernel", "Rechecked Rows", "Backend Quals", "Pruned Groups")
             routes = tuple(f"{route} Blocks" for route in ("Direct", "Host", "Bounced", "Cached", "Backend"))
             shown = {key: node[key] for key in keys + counters + routes if key in node}
             yield f"{'  ' * depth}{node['Node Type']} {json.dumps(shown)}"

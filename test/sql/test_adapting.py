@@ -161,7 +161,7 @@ def test_a_dropped_column_of_the_backends_last_row_does_not_stay_in_the_engines_
 def test_wide_rows_stay_with_postgresql(free):
     free.execute("CREATE TABLE wide AS SELECT id, kind, repeat(md5(id::text), 12) AS body FROM events LIMIT 100000")
     make_visible(free, "wide")
-    assert not free.explain("SELECT * FROM wide WHERE kind <> 0 ORDER BY id DESC LIMIT 5").providers
+    assert not free.explain("SELECT * FROM wide WHERE kind <> 0 ORDER BY md5(body) LIMIT 5").providers
 
 
 def test_a_warm_cache_leaves_an_index_plan_alone(free):

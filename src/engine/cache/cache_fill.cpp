@@ -78,8 +78,8 @@ class Filler {
     for (size_t i = 0; i < indexes.size(); ++i) {
       const kernels::SurveyColumn& pass = surveying.passes[i];
       const kernels::Survey& survey = surveys[i];
-      const auto made = std::make_shared<CacheEntry>(
-          CacheEntry{{}, {}, survey.extremes.minimum(), survey.extremes.maximum(), survey.unfit != 0});
+      const auto made = std::make_shared<CacheEntry>(CacheEntry{
+          {}, {}, survey.extremes.minimum(), survey.extremes.maximum(), survey.unfit != 0, survey.null != 0});
       range.entries[indexes[i]] = made;
       CacheEntry& entry = *made;
       if (!pass.is_bytes) {

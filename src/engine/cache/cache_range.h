@@ -36,6 +36,7 @@ struct CacheEntry {
   Word minimum;  // of a column of Words, NULLs aside; above the maximum if all are NULL
   Word maximum;
   bool has_unfit;
+  bool has_null;
 };
 
 struct Range {

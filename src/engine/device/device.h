@@ -11,6 +11,7 @@
 #include "engine/host/posix.h"
 #include "kernels/evaluation.h"
 #include "kernels/join_build.h"
+#include "kernels/sieve.h"
 #include "kernels/stamp.h"
 #include "protocol/messages.h"
 
@@ -24,7 +25,8 @@ struct DeviceError : std::runtime_error {
 using Kernel =
     std::variant<kernels::CheckPages, kernels::Evaluation, kernels::ListRows, kernels::Several<kernels::SurveyColumn>,
                  kernels::Several<kernels::PackWords>, kernels::Several<kernels::PackBytes>, kernels::AdoptRows,
-                 kernels::IndexRows, kernels::Stamp>;
+                 kernels::IndexRows, kernels::LinkGroups, kernels::FinishGroups, kernels::KeepGroups,
+                 kernels::PackGroups, kernels::Stamp>;
 
 // One thread's queue of work on the device. Its operations happen in order, and are complete only after finish().
 class Lane {

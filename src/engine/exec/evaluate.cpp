@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "kernels/merit.h"
 #include "kernels/step_join.h"
 #include "kernels/step_scalar.h"
 
@@ -10,9 +11,15 @@ namespace {
 
 constexpr size_t kSetWords = kMarkBits / 32;
 
-// Whether the filters with which the program starts reject every row of the range. They are believed only up to the
-// first instruction that could hand a row back, since PostgreSQL might raise an error there.
-bool can_skip(const DeviceProgram& program, const Range& range) {
+bool is_outranked(const CacheEntry& entry, const Instruction& contend, uint64_t bound) {
+  const auto loses = [&](Word value) { return kernels::merit_of(value, Order::kWord, contend.index) < bound; };
+  return static_cast<Order>(contend.immediate) == Order::kWord && (!entry.has_null || loses(kNull)) &&
+         (entry.minimum > entry.maximum || (loses(entry.minimum) && loses(entry.maximum)));
+}
+
+// Whether the filters and the contest with which the program starts reject every row of the range. They are believed
+// only up to the first instruction that could hand a row back, since PostgreSQL might raise an error there.
+bool can_skip(const DeviceProgram& program, const Range& range, uint64_t merit_bound) {
   if (std::ranges::any_of(range.entries, [](const auto& entry) { return entry->has_unfit; })) return false;
   const CacheEntry* loaded[kFirstConstant] = {};
   for (const Instruction& instruction : std::span(program.host().instructions, program.host().instruction_count)) {
@@ -20,10 +27,11 @@ bool can_skip(const DeviceProgram& program, const Range& range) {
       loaded[instruction.result] = range.entries[instruction.index].get();
       continue;
     }
-    if (instruction.op != Op::filter || instruction.operands[0] >= kFirstConstant) return false;
-    const CacheEntry* entry = loaded[instruction.operands[0]];
+    const CacheEntry* entry = instruction.operands[0] < kFirstConstant ? loaded[instruction.operands[0]] : nullptr;
+    if (instruction.op == Op::contend) return entry != nullptr && is_outranked(*entry, instruction, merit_bound);
+    if (instruction.op != Op::filter || entry == nullptr) return false;
     const Word bound = program.constant(instruction.operands[1]);
-    if (entry == nullptr || is_poison(bound)) return false;
+    if (is_poison(bound)) return false;
     const kernels::WordInterval wanted = kernels::interval_where(static_cast<Op>(instruction.immediate), bound);
     const auto start = static_cast<Word>(wanted.first);
     const bool overlaps = wanted.has(entry->minimum) || (entry->minimum <= start && start <= entry->maximum);
@@ -50,10 +58,9 @@ class ChunkRun {
     if (program_.host().sink == Sink::kGroups) return accumulate();
     work_.output = worker_.output.at_least(kResultBytes);
     work_.output_size = kResultBytes;
+    if (sink_.leaders != nullptr) return deliver_leaders();
     launch();
-    if (sink_.join_table != nullptr) return feed_join_table();
-    collect_marks();
-    return output_bytes() > kResultBytes ? Status::kOverflow : deliver_rows();
+    return sink_.join_table != nullptr ? feed_join_table() : deliver_rows();
   }
 
  private:
@@ -66,8 +73,8 @@ class ChunkRun {
     work_.program = program_.on_device();
     work_.block_size = input_.block_size;
     work_.signal = lane_.signal();
-    work_.is_plain = std::ranges::none_of(std::span(program_.host().instructions, program_.host().instruction_count),
-                                          [](Instruction each) { return each.op == Op::fork || each.op == Op::like; });
+    work_.is_plain = kernels::is_plain(program);
+    work_.contest.bound = sink_.leaders != nullptr ? sink_.leaders->bound() : 0;
     work_.match_budget = input_.match_budget;
     for (uint32_t i = 0; i < program.join_count; ++i) {
       work_.joins[i] = sink_.job->join(i).view();
@@ -87,7 +94,7 @@ class ChunkRun {
     const RangeRows& rows = *range.rows;
     const auto first_block = static_cast<int32_t>(rows.first - input_.first);
     const uint32_t end_block = std::min<uint32_t>(first_block + rows.count, input_.count);
-    const bool skip = can_skip(program_, range);
+    const bool skip = can_skip(program_, range, work_.contest.bound);
     input_.cached->each_run(std::max(first_block, 0), end_block, [&](uint32_t begin_block, uint32_t after_block) {
       const uint32_t begin = rows.first_rows[begin_block - first_block];
       const uint32_t end = rows.first_rows[after_block - first_block];
@@ -99,13 +106,14 @@ class ChunkRun {
     });
   }
 
-  // Everything goes over in one copy, the zeroed counters too.
+  // Everything goes over in one copy, the zeroed counters and buckets too.
   void upload_sources() {
     const uint32_t column_count = program_.host().column_count;
     size_t most_spans = input_.ranges.size();
     if (most_spans > 0) input_.cached->each_run(0, input_.count, [&](uint32_t, uint32_t) { ++most_spans; });
     Layout layout;
     const auto counters = layout.add<kernels::EvaluationCounters>(1);
+    const auto buckets = layout.add<uint64_t>(sink_.leaders != nullptr ? sink_.leaders->bucket_count() : 0);
     const auto pages = layout.add<kernels::PageRef>(input_.pages.size());
     const auto columns = layout.add<kernels::CachedColumn>(input_.ranges.size() * column_count);
     const auto spans_part = layout.add<kernels::CachedSpan>(most_spans);
@@ -122,6 +130,7 @@ class ChunkRun {
     std::ranges::copy(spans, spans_part.in(host.data()));
     lane_.upload(device, host.data(), host.size());
     work_.counters = counters.in(device);
+    buckets_ = buckets.in(device);
     work_.pages = pages.in(device);
     work_.page_count = input_.pages.size();
     work_.spans = spans_part.in(device);
@@ -134,14 +143,19 @@ class ChunkRun {
     lane_.finish();
   }
 
+  // Forgets a run that added to no group.
+  void undo() {
+    lane_.zero(work_.counters, sizeof counters_);
+    lane_.zero(work_.marks, set_bytes_);
+  }
+
   bool reaches_late_values() {
     kernels::Evaluation trial = work_;
     trial.rehearse = trial.is_trial = true;
     trial.register_count = kernels::registers_for(program_.host(), true, !input_.pages.empty());
     lane_.launch(trial);
     lane_.download(&counters_, work_.counters, sizeof counters_);
-    lane_.zero(work_.counters, sizeof counters_);
-    lane_.zero(work_.marks, set_bytes_);
+    undo();
     lane_.finish();
     result_.reached_late_values = counters_.reached_late_values;
     worker_.marks_are_clear = counters_.reached_late_values != 0;
@@ -199,7 +213,20 @@ class ChunkRun {
     result_.marked += count;
   }
 
+  Status deliver_leaders() {
+    const auto run = [&] {
+      launch();
+      return counters_.contenders;
+    };
+    Leaders::Merits merits = sink_.leaders->run(lane_, work_.contest, buckets_, run, [&] { undo(); });
+    const Status status = deliver_rows();
+    if (status == Status::kOk) sink_.leaders->admit(std::move(merits));
+    return status;
+  }
+
   Status deliver_rows() {
+    collect_marks();
+    if (output_bytes() > kResultBytes) return Status::kOverflow;
     if (!sink_.holding.hold_rows(counters_.rows * row_bytes(), counters_.bytes)) return Status::kRefused;
     uint8_t* to = sink_.tray.rows;
     const size_t heap_start = kResultBytes - counters_.bytes;
@@ -231,8 +258,7 @@ class ChunkRun {
     if (larger) {
       work_.output = larger.get();
       work_.output_size = output_bytes();
-      lane_.zero(work_.counters, sizeof counters_);
-      lane_.zero(work_.marks, set_bytes_);
+      undo();
       launch();
     }
     Status status = output_bytes() > work_.output_size ? Status::kOverflow : Status::kOk;
@@ -260,6 +286,7 @@ class ChunkRun {
   const size_t set_bytes_;
   kernels::Evaluation work_{};
   kernels::EvaluationCounters counters_{};
+  uint64_t* buckets_ = nullptr;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include "engine/cache/cache_range.h"
 #include "engine/exec/job.h"
+#include "engine/exec/leaders.h"
 #include "engine/program/device_program.h"
 #include "engine/runtime/mailbox_memory.h"
 #include "engine/runtime/workers.h"
@@ -23,6 +24,7 @@ struct ChunkInput {
 struct ChunkSink {
   Job* job;               // if the program has joins or groups
   JoinTable* join_table;  // for Sink::kJoinTable
+  Leaders* leaders;       // if the program has a contest
   bool ordered;
   Tray& tray;
   TrayHolding& holding;

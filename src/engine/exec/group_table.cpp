@@ -3,12 +3,10 @@
 #include <bit>
 #include <cstring>
 
+#include "kernels/group_state.h"
+
 namespace millrace::engine {
 namespace {
-
-bool keeps_bytes(Accumulator accumulator) {
-  return accumulator.kind >= Accumulate::kMinimum && shape_of(accumulator.order) != Shape::kWord;
-}
 
 // On a GPU, enough stripes to spread the atomic adds over the L2 cache, interleaved so that a warp's coalesce. On
 // the CPU, a stripe for each thread while they fit the processor's caches; past that threads rarely collide.
@@ -34,17 +32,6 @@ size_t state_extent(const kernels::GroupTableView& view, uint32_t groups) {
          (view.private_stripes ? size_t{view.stripes - 1} * view.stripe_stride : 0);
 }
 
-void fold_moments(Word* total, const Word* part) {
-  if (part[0] == 0) return;
-  if (total[0] == 0) total[1] = part[1] ^ kNull;
-  const auto count = static_cast<double>(part[0]);
-  const double shift = float_of(part[1] ^ kNull) - float_of(total[1]);
-  const double sum = float_of(part[2]);
-  total[0] += part[0];
-  total[2] = float_word(float_of(total[2]) + sum + count * shift);
-  total[3] = float_word(float_of(total[3]) + float_of(part[3]) + shift * (2 * sum + count * shift));
-}
-
 }  // namespace
 
 std::unique_ptr<GroupTable> GroupTable::make(const GroupShape& shape, uint64_t groups, uint64_t limit, Lane& lane,
@@ -52,7 +39,8 @@ std::unique_ptr<GroupTable> GroupTable::make(const GroupShape& shape, uint64_t g
   const uint32_t words = state_words(shape);
   const uint64_t byte_values =
       std::count_if(shape.keys, shape.keys + shape.key_count, [](Shape key) { return key != Shape::kWord; }) +
-      std::count_if(shape.accumulators, shape.accumulators + shape.accumulator_count, keeps_bytes);
+      std::count_if(shape.accumulators, shape.accumulators + shape.accumulator_count,
+                    std::mem_fn(&Accumulator::keeps_bytes));
   const uint64_t arena_per_group = byte_values * 48;
   const uint64_t per_group = (shape.key_count + words) * sizeof(Word) + 4 * sizeof(uint32_t) + arena_per_group;
   groups = std::clamp<uint64_t>(std::min(groups, limit / per_group), 1, 1 << 28);
@@ -83,14 +71,20 @@ std::unique_ptr<GroupTable> GroupTable::make(const GroupShape& shape, uint64_t g
   return table;
 }
 
-void GroupTable::begin_reading(const GroupShape& shape, Lane& lane) {
+kernels::GroupCounters GroupTable::used(const GroupShape& shape, Lane& lane) const {
   kernels::GroupCounters counters{};
   lane.download(&counters, view_.counters, sizeof counters);
   lane.finish();
-  arena_.resize(std::min(counters.arena_bytes, view_.arena_size));
+  return {shape.key_count == 0 ? 1 : std::min<uint64_t>(counters.groups, view_.capacity),
+          std::min(counters.arena_bytes, view_.arena_size)};
+}
+
+void GroupTable::begin_reading(const GroupShape& shape, Lane& lane) {
+  const kernels::GroupCounters counters = used(shape, lane);
+  arena_.resize(counters.arena_bytes);
   if (!arena_.empty()) lane.download(arena_.data(), view_.arena, arena_.size());
   lane.finish();
-  groups_ = shape.key_count == 0 ? 1 : std::min<uint64_t>(counters.groups, view_.capacity);
+  groups_ = counters.groups;
 }
 
 // A slice is small enough to stay in the processor's cache while it is folded.
@@ -114,34 +108,15 @@ void GroupTable::download_slice(const GroupShape& shape, Lane& lane) {
 
 // Bytes in `out` address the host's copy of the arena.
 void GroupTable::fold_stripes(const GroupShape& shape, uint32_t group, Word* out) const {
-  const Word* state = states_.data() + size_t{group - slice_begin_} * view_.group_stride;
-  const auto word = [&](uint32_t index, uint32_t stripe) {
-    return state[size_t{index} * view_.word_stride + stripe * slice_stripe_stride_];
-  };
-  out[0] = 0;
-  for (uint32_t stripe = 0; stripe < view_.stripes; ++stripe) out[0] += word(0, stripe);
-  for (uint32_t i = 0, at = 1; i < shape.accumulator_count; at += words_of(shape.accumulators[i++].kind)) {
-    const Accumulator accumulator = shape.accumulators[i];
-    Word* total = out + at;
-    std::fill_n(total, words_of(accumulator.kind), accumulator.kind >= Accumulate::kMinimum ? kNull : 0);
-    for (uint32_t stripe = 0; stripe < view_.stripes; ++stripe) {
-      const Word first = word(at, stripe);
-      if (accumulator.kind == Accumulate::kNulls) {
-        *total += first;
-      } else if (accumulator.kind == Accumulate::kSum) {
-        total[1] += word(at + 1, stripe) + (__builtin_add_overflow(*total, first, total) ? (first < 0 ? -1 : 1) : 0);
-      } else if (accumulator.kind == Accumulate::kFloatSum) {
-        *total = float_word(float_of(*total) + float_of(first));
-      } else if (accumulator.kind == Accumulate::kMoments) {
-        const Word part[] = {first, word(at + 1, stripe), word(at + 2, stripe), word(at + 3, stripe)};
-        fold_moments(total, part);
-      } else if (first != 0) {
-        const Word value = keeps_bytes(accumulator) ? rebase(first ^ kNull, view_.arena, arena_.data()) : first ^ kNull;
-        const Word better = accumulator.kind == Accumulate::kMinimum ? -1 : 1;
-        if (*total == kNull || kernels::compare(accumulator.order, value, *total) == better) *total = value;
-      }
-    }
-  }
+  const kernels::GroupState state{states_.data() + size_t{group - slice_begin_} * view_.group_stride,
+                                  view_.stripes,
+                                  view_.word_stride,
+                                  slice_stripe_stride_,
+                                  view_.arena,
+                                  arena_.data()};
+  out[0] = state.count(0);
+  for (uint32_t i = 0, at = 1; i < shape.accumulator_count; at += words_of(shape.accumulators[i++].kind))
+    state.fold(at, shape.accumulators[i], out + at);
 }
 
 uint32_t GroupTable::read(const GroupShape& shape, Lane& lane, std::span<uint8_t> out) {
@@ -153,7 +128,7 @@ uint32_t GroupTable::read(const GroupShape& shape, Lane& lane, std::span<uint8_t
   }
   for (uint32_t i = 0, at = shape.key_count + 1; i < shape.accumulator_count;
        at += words_of(shape.accumulators[i++].kind)) {
-    if (keeps_bytes(shape.accumulators[i])) byte_columns.push_back(at);
+    if (shape.accumulators[i].keeps_bytes()) byte_columns.push_back(at);
   }
 
   const size_t row_bytes = row.size() * sizeof(Word);

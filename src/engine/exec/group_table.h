@@ -18,6 +18,8 @@ class GroupTable {
   const kernels::GroupTableView& view() const { return view_; }
   size_t size() const { return memory_.get_deleter().size; }
 
+  kernels::GroupCounters used(const GroupShape& shape, Lane& lane) const;
+
   // Writes the next partial groups to `out`, rows from its start and their bytes from its end, and returns how
   // many; 0 once all have been read.
   uint32_t read(const GroupShape& shape, Lane& lane, std::span<uint8_t> out);

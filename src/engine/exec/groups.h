@@ -1,5 +1,5 @@
 // The partial groups of a job. A table that fills is retired whole and a larger one takes its place; what is
-// retired waits for a backend to drain it.
+// retired waits for a backend to drain it. A job that will be sieved *holds* its tables instead, while they fit.
 #pragma once
 
 #include <list>
@@ -15,21 +15,26 @@ class Groups {
       : shape_(shape),
         limit_(job.memory),
         next_size_(std::min<uint64_t>(job.expected_groups, 1 << 22) * 3 / 2 + 64),
-        budget_(budget) {}
+        budget_(budget),
+        is_holding_(job.holds_groups != 0) {}
 
   const GroupShape& shape() const { return shape_; }
+  uint64_t limit() const { return limit_; }
 
   // Calls add(table), which says whether the table is full. False, with no call, if no table can be had.
   bool use(Lane& lane, const std::function<bool(const kernels::GroupTableView&)>& add);
   void retire_current();
   bool needs_draining();
   size_t table_count();
+  // All of the job's tables, once no kernel can add to them. None if they have not been held.
+  std::vector<std::shared_ptr<const GroupTable>> held_tables();
+
   // As GroupTable::read, over the retired tables.
   uint32_t drain(Lane& lane, std::span<uint8_t> out);
 
  private:
   struct Entry {
-    std::unique_ptr<GroupTable> table;
+    std::shared_ptr<GroupTable> table;
     uint32_t users;
     bool retired;
   };
@@ -42,6 +47,7 @@ class Groups {
   Budget& budget_;
 
   std::mutex mutex_;
+  bool is_holding_;
   std::list<Entry> tables_;  // only the last may be in service
   std::mutex draining_;
 };

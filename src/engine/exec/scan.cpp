@@ -29,6 +29,7 @@ Scan::Scan(Engine& engine, const Control& control, std::shared_ptr<Job> job, Lan
                               std::span(program.output.columns, program.output.count)),
            "rows of another shape");
   }
+  if (program.leader_count > 0) leaders_.emplace(program.leader_count);
   if (request_.use_cache && engine.cache.enabled()) cache_.emplace(engine.cache, request_, program_);
 }
 
@@ -210,7 +211,8 @@ Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* dir
 
   JoinTable* join_table = fed_job_ ? &fed_job_->join(request_.join_table) : nullptr;
   const Status status =
-      evaluate_chunk(worker, program_, input, {job_.get(), join_table, request_.ordered, tray, holding});
+      evaluate_chunk(worker, program_, input,
+                     {job_.get(), join_table, leaders_ ? &*leaders_ : nullptr, request_.ordered, tray, holding});
   result.scanned += direct_rows - filled_rows;
   result.kernel_ns = nanoseconds_since(start);
   return status;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/exec/engine.h"
+#include "engine/exec/leaders.h"
 
 namespace millrace::engine {
 
@@ -47,6 +48,7 @@ class Scan {
   const DeviceProgram program_;
   std::shared_ptr<Job> fed_job_;
   std::optional<Cache::View> cache_;
+  std::optional<Leaders> leaders_;
 };
 
 }  // namespace millrace::engine

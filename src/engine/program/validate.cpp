@@ -193,6 +193,10 @@ class Checker {
         read(instruction.operands[0], Shape::kWord);
         read(instruction.operands[1], Shape::kWord);
         return;
+      case Op::contend:
+        expect(instruction.immediate <= static_cast<uint8_t>(Order::kInterval) && matched_ == probed_, "contest");
+        read(instruction.operands[0], shape_of(static_cast<Order>(instruction.immediate)));
+        return;
       case Op::probe: return check_probe(instruction.immediate);
       case Op::fetch:
         expect(instruction.immediate < probed_ && instruction.index < joins_[instruction.immediate].row.count, "fetch");
@@ -228,7 +232,50 @@ class Checker {
   bool sunk_ = false;
 };
 
+Shape checked_shape(const GroupValue& value, const GroupShape& groups) {
+  const auto expect_at = [&](uint32_t word, Accumulate kind) {
+    uint32_t index = 0;
+    uint32_t at = 1;
+    for (; index < groups.accumulator_count && at < word; ++index) at += words_of(groups.accumulators[index].kind);
+    expect(index < groups.accumulator_count && at == word && groups.accumulators[index].kind == kind,
+           "word of a group");
+    return groups.accumulators[index];
+  };
+  if (value.nulls != 0) expect_at(value.nulls, Accumulate::kNulls);
+  switch (value.kind) {
+    using enum GroupValue::Kind;
+    case kKey: expect(value.key < groups.key_count, "key number"); return groups.keys[value.key];
+    case kCount: return Shape::kWord;
+    case kSum: expect_at(value.word, Accumulate::kSum); return Shape::kWord;
+    case kFloat4Sum:
+    case kFloat8Sum: expect_at(value.word, Accumulate::kFloatSum); return Shape::kWord;
+    case kWideSum:
+      expect_at(value.word, Accumulate::kSum);
+      expect_at(value.high_limb, Accumulate::kSum);
+      expect(value.key < groups.key_count, "key number");
+      return Shape::kCell;
+    case kExtreme:
+      expect(is_extreme(value.extreme.kind) && expect_at(value.word, value.extreme.kind) == value.extreme, "extreme");
+      return shape_of(value.extreme.order);
+  }
+  return Shape::kNone;
+}
+
 }  // namespace
+
+void validate(const SieveRequest& sieve, const Program& program, const GroupShape& groups) {
+  expect(program.sink == Sink::kRows && program.output.count == 0 && program.column_count >= 1 &&
+             program.column_count <= kMaxGroupValues && sieve.equality.count <= kMaxGroupKeys,
+         "sieve");
+  for (uint32_t i = 0; i < sieve.equality.count; ++i) {
+    const uint32_t key = sieve.equality.keys[i];
+    const Order order = sieve.equality.orders[i];
+    expect(key < groups.key_count && order <= Order::kInterval && shape_of(order) == groups.keys[key],
+           "key of a sieve");
+  }
+  for (uint32_t i = 0; i < program.column_count; ++i)
+    expect(checked_shape(sieve.values[i], groups) == shape_of(program.columns[i].form), "column of a sieve");
+}
 
 void validate(Word word, Shape shape, std::span<const uint8_t> bytes) {
   if (shape == Shape::kWord || is_special(word)) return;
@@ -273,6 +320,7 @@ void validate(const Program& program, std::span<const uint8_t> bytes, std::span<
              program.constant_count <= kMaxConstants && program.attribute_count <= kMaxAttributes &&
              program.column_count <= kMaxColumns && program.join_count == joins.size(),
          "program size");
+  expect(program.leader_count <= (program.sink == Sink::kRows ? kMaxLeaders : 0), "number of leaders");
   validate_row(program.output);
   for (uint32_t i = 0; i < program.constant_count; ++i)
     validate(program.constants[i], program.constant_shapes[i], bytes);

@@ -190,15 +190,41 @@ Job& Session::job() {
   return *job_;
 }
 
-Session::Answer Session::begin_scan(Verb verb, Lane& lane) {
+bool Session::hold_program() {
   const size_t constants = std::min(mailbox_->control.program.constant_bytes, kMaxConstantBytes);
-  if (!control_holding_.at_least(kScanBytes + (job_ ? kControlBytes : 0) + kCopiesOfConstants * constants))
-    return {Status::kRefused};
+  return control_holding_.at_least(kScanBytes + (job_ ? kControlBytes : 0) + kCopiesOfConstants * constants);
+}
+
+Session::Answer Session::begin_scan(Verb verb, Lane& lane) {
+  if (!hold_program()) return {Status::kRefused};
   std::shared_ptr<Scan> scan = std::make_shared<Scan>(engine_, mailbox_->control, job_, lane);
   const uint32_t runs = verb == Verb::kBeginScan ? scan->list_cached(data_as<CachedRun>(mailbox_->control)) : 0;
   const std::lock_guard lock(mutex_);
   scan_.swap(scan);
   return {Status::kOk, runs};
+}
+
+Session::Answer Session::work_on_groups(Verb verb, Worker& worker) {
+  Control& control = mailbox_->control;
+  Groups* groups = job().groups_if_any();
+  if (groups == nullptr) return {verb == Verb::kBeginSieve ? Status::kRefused : Status::kOk};
+  switch (verb) {
+    case Verb::kCountGroupTables: return {Status::kOk, groups->table_count()};
+    case Verb::kCountGroups: return {Status::kOk, Sieve::count(*groups, *worker.lane)};
+    case Verb::kBeginSieve:
+      sieve_.reset();
+      if (hold_program())
+        sieve_ = Sieve::make(*groups, control, *worker.lane, engine_.fixed_memory, engine_.job_memory);
+      return {sieve_ ? Status::kOk : Status::kRefused};
+    case Verb::kSift: {
+      expect(sieve_ != nullptr, "no sieve");
+      const Status status = sieve_->advance(*worker.lane);
+      return {status, status == Status::kOk ? sieve_->dropped() : sieve_->reached_late_values()};
+    }
+    default:
+      return {Status::kOk, sieve_ && sieve_->is_done() ? sieve_->drain(worker, control.data)
+                                                       : groups->drain(*worker.lane, control.data)};
+  }
 }
 
 Session::Answer Session::control(const Request& request, Worker& worker) {
@@ -230,14 +256,11 @@ Session::Answer Session::control(const Request& request, Worker& worker) {
     case Verb::kBeginScan:
     case Verb::kReload: return begin_scan(request.verb, *worker.lane);
     case Verb::kLeave: expect(std::exchange(attached_, false), "leaving twice"); return {Status::kOk, job().leave()};
-    case Verb::kCountGroupTables: {
-      Groups* groups = job().groups_if_any();
-      return {Status::kOk, groups == nullptr ? 0 : groups->table_count()};
-    }
-    case Verb::kDrain: {
-      Groups* groups = job().groups_if_any();
-      return {Status::kOk, groups == nullptr ? 0 : groups->drain(*worker.lane, control.data)};
-    }
+    case Verb::kCountGroupTables:
+    case Verb::kCountGroups:
+    case Verb::kBeginSieve:
+    case Verb::kSift:
+    case Verb::kDrain: return work_on_groups(request.verb, worker);
     case Verb::kEvict: return {Status::kOk, engine_.cache.evict(control.scan.table)};
     case Verb::kListCache:
       return {Status::kOk, engine_.cache.describe(request.value, data_as<CachedColumnInfo>(control))};

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "engine/exec/scan.h"
+#include "engine/exec/sieve.h"
 #include "protocol/datagram.h"
 
 namespace millrace::engine {
@@ -41,6 +42,8 @@ class Session : public std::enable_shared_from_this<Session> {
   void start_read(const Request& request);
   void start_run(const Request& request);
   Answer control(const Request& request, Worker& worker);
+  Answer work_on_groups(Verb verb, Worker& worker);
+  bool hold_program();
   Answer begin_scan(Verb verb, Lane& lane);
   Job& job();
 
@@ -65,6 +68,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   // Only the one request in the last flight touches these.
   std::shared_ptr<Job> job_;
+  std::unique_ptr<Sieve> sieve_;
   bool attached_ = false;
 };
 

@@ -15,15 +15,20 @@ namespace millrace {
 // Aggregates with the same transition function may share one state, so each of them gives all of it.
 enum class State : uint8_t { kCount, kMinimum, kMaximum, kBigintSum, kBigintPair, kFloatSum, kFloatTriple, kNumeric };
 
+// What it makes of that state.
+enum class Result : uint8_t { kState, kMean, kSpread };
+
 struct AggregateFunction {
   Oid oid;
   State state;
+  Result result = Result::kState;
   NumericState numeric = {};
 };
 
 namespace {
 
 using enum State;
+using enum Result;
 
 // clang-format off
 #define EXTREMES(type) {F_MIN_##type, kMinimum}, {F_MAX_##type, kMaximum}
@@ -36,13 +41,17 @@ constexpr AggregateFunction kAggregates[] = {
   EXTREMES(INT2), EXTREMES(INT4), EXTREMES(INT8), EXTREMES(FLOAT4), EXTREMES(FLOAT8), EXTREMES(NUMERIC),
   EXTREMES(DATE), EXTREMES(TIME), EXTREMES(TIMESTAMP), EXTREMES(TIMESTAMPTZ), EXTREMES(INTERVAL),
   EXTREMES(TEXT), EXTREMES(BPCHAR),
-  {F_SUM_INT2, kBigintSum}, {F_SUM_INT4, kBigintSum}, {F_AVG_INT2, kBigintPair}, {F_AVG_INT4, kBigintPair},
-  {F_SUM_INT8, kNumeric, NumericState::kInt8Average}, {F_AVG_INT8, kNumeric, NumericState::kInt8Average},
-  {F_SUM_NUMERIC, kNumeric, NumericState::kAverage}, {F_AVG_NUMERIC, kNumeric, NumericState::kAverage},
-  {F_SUM_FLOAT4, kFloatSum}, {F_SUM_FLOAT8, kFloatSum}, {F_AVG_FLOAT4, kFloatTriple}, {F_AVG_FLOAT8, kFloatTriple},
-  SPREADS(INT2, kNumeric, NumericState::kPolynomial), SPREADS(INT4, kNumeric, NumericState::kPolynomial),
-  SPREADS(INT8, kNumeric, NumericState::kVariance), SPREADS(NUMERIC, kNumeric, NumericState::kVariance),
-  SPREADS(FLOAT4, kFloatTriple), SPREADS(FLOAT8, kFloatTriple),
+  {F_SUM_INT2, kBigintSum}, {F_AVG_INT2, kBigintPair, kMean},
+  {F_SUM_INT4, kBigintSum}, {F_AVG_INT4, kBigintPair, kMean},
+  {F_SUM_INT8, kNumeric, kState, NumericState::kInt8Average}, {F_AVG_INT8, kNumeric, kMean, NumericState::kInt8Average},
+  {F_SUM_NUMERIC, kNumeric, kState, NumericState::kAverage}, {F_AVG_NUMERIC, kNumeric, kMean, NumericState::kAverage},
+  {F_SUM_FLOAT4, kFloatSum}, {F_AVG_FLOAT4, kFloatTriple, kMean},
+  {F_SUM_FLOAT8, kFloatSum}, {F_AVG_FLOAT8, kFloatTriple, kMean},
+  SPREADS(INT2, kNumeric, kSpread, NumericState::kPolynomial),
+  SPREADS(INT4, kNumeric, kSpread, NumericState::kPolynomial),
+  SPREADS(INT8, kNumeric, kSpread, NumericState::kVariance),
+  SPREADS(NUMERIC, kNumeric, kSpread, NumericState::kVariance),
+  SPREADS(FLOAT4, kFloatTriple, kSpread), SPREADS(FLOAT8, kFloatTriple, kSpread),
 };
 // clang-format on
 
@@ -95,8 +104,9 @@ PartialGroups::Output PartialGroups::add_aggregate(Compiler& compiler, Aggref* c
   if (state == kMinimum || state == kMaximum) {
     const std::optional<Order> order = order_of_type(exprType(as_node(argument)), call->inputcollid);
     if (!order) builder.refuse({Refusal::kExpression, &call->xpr});
-    output.word = builder.accumulate(tag, state == kMinimum ? Accumulate::kMinimum : Accumulate::kMaximum, value,
-                                     value.repr.kind == Repr::kDecimal ? Order::kWord : order.value_or(Order::kWord));
+    output.extreme = {state == kMinimum ? Accumulate::kMinimum : Accumulate::kMaximum,
+                      value.repr.kind == Repr::kDecimal ? Order::kWord : order.value_or(Order::kWord)};
+    output.word = builder.accumulate(tag, output.extreme.kind, value, output.extreme.order);
     return output;
   }
   if (state == kFloatSum || state == kFloatTriple) {
@@ -174,6 +184,45 @@ NullableDatum PartialGroups::state_of(const Output& output, const Word* row, con
   return {serialize_state(output.function->numeric, {count, scale, exact(output.sum),
                                                      output.squares.low == 0 ? Exact(0) : exact(output.squares)}),
           false};
+}
+
+Value GroupValues::load(Builder& builder, GroupValue value, Repr repr) {
+  const auto number = static_cast<uint16_t>(values_.add_once(value));
+  if (number >= kMaxGroupValues) return {};
+  const Form form = repr.shape() == Shape::kWord   ? Form::kInteger
+                    : repr.shape() == Shape::kCell ? Form::kCell
+                                                   : Form::kPayload;
+  return builder.load({0, number, 0, form, 0}, builder.constant(kNull), repr);
+}
+
+Value PartialGroups::finish(Builder& builder, GroupValues& values, uint32_t number) const {
+  using Kind = GroupValue::Kind;
+  const Output& output = outputs_[number];
+  const auto word = static_cast<uint16_t>(output.word);
+  if (output.function == nullptr) return values.load(builder, {Kind::kKey, static_cast<uint8_t>(word)}, output.repr);
+  const auto [oid, state, result, numeric] = *output.function;
+  if (result == kSpread) return {};
+  if (state == kMinimum || state == kMaximum)
+    return values.load(builder, {.kind = Kind::kExtreme, .extreme = output.extreme, .word = word}, output.repr);
+
+  const auto nulls = static_cast<uint16_t>(output.nulls.value_or(0));
+  const auto count = [&] { return values.load(builder, {.kind = Kind::kCount, .nulls = nulls}, kBigint); };
+  if (state == kCount) return count();
+  if (state == kFloatSum || state == kFloatTriple) {
+    const Repr repr{state == kFloatSum ? output.repr.kind : Repr::kFloat8};
+    const Kind kind = repr.kind == Repr::kFloat4 ? Kind::kFloat4Sum : Kind::kFloat8Sum;
+    const Value sum = values.load(builder, {.kind = kind, .word = word, .nulls = nulls}, repr);
+    if (result == kState) return sum;
+    return builder.apply(Op::float_divide, repr, {sum, builder.apply(Op::integer_to_float, repr, {count()}, 64)});
+  }
+
+  const GroupValue total{
+      output.sum.high ? Kind::kWideSum : Kind::kSum, static_cast<uint8_t>(output.scale_key.value_or(0)), {},
+      static_cast<uint16_t>(output.sum.low),         static_cast<uint16_t>(output.sum.high.value_or(0)), nulls};
+  const Repr repr = state == kBigintSum ? kBigint : output.sum.high ? kWide : Repr{Repr::kDecimal, output.repr.scale};
+  const Value sum = values.load(builder, total, repr);
+  if (result == kState) return sum;
+  return builder.apply(Op::wide_divide, kWide, {builder.to_wide(sum), builder.to_wide(count().as({Repr::kDecimal}))});
 }
 
 void PartialGroups::decode(const Word* row, const uint8_t* base, TupleTableSlot* slot) const {

@@ -3,11 +3,22 @@
 #pragma once
 
 #include "extension/compiler/compiler.h"
+#include "protocol/sieve.h"
 
 namespace millrace {
 
 struct AggregateFunction;
 std::span<const Oid> all_aggregates();
+
+// The columns of a sieve's program.
+class GroupValues {
+ public:
+  Value load(Builder& builder, GroupValue value, Repr repr);
+  GroupValue of(const Column& column) const { return values_[column.attribute]; }
+
+ private:
+  Vec<GroupValue> values_;
+};
 
 // The target list of a Partial Aggregate.
 class PartialGroups {
@@ -22,6 +33,12 @@ class PartialGroups {
   // `row` is a partial group in the buffer `base`. Allocates in the current memory context.
   void decode(const Word* row, const uint8_t* base, TupleTableSlot* slot) const;
 
+  // Where among the keys of a partial group an output is, and in which representation.
+  std::pair<uint32_t, Repr> key_at(uint32_t output) const { return {outputs_[output].word, outputs_[output].repr}; }
+
+  // A key, or an aggregate as Finalize Aggregate would give it. Invalid if the device cannot finish it.
+  Value finish(Builder& builder, GroupValues& values, uint32_t output) const;
+
  private:
   // The words of an exact sum; with a wide argument, of its two limbs.
   struct Sum {
@@ -35,6 +52,7 @@ class PartialGroups {
     const AggregateFunction* function;  // null for a key
     Repr repr;
     uint32_t word;  // a key, an extreme or a float's sum
+    Accumulator extreme;
     std::optional<uint32_t> nulls;
     uint32_t moments;
     Sum sum;

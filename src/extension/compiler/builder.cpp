@@ -155,6 +155,12 @@ void Builder::filter(Value condition) {
   add(step, kBoolean, false);
 }
 
+void Builder::contend(Value key, Order order, int direction, uint32_t leader_count) {
+  add({Op::contend, static_cast<uint8_t>(order), static_cast<uint16_t>(direction), {key.id, filler(), filler()}},
+      kBoolean, false);
+  leader_count_ = leader_count;
+}
+
 void Builder::fork() {
   if (forks_.size() == kMaxForkDepth) refuse({Refusal::kNesting});
   forks_.add({add({Op::fork, 0, 0, {filler(), filler(), filler()}}, kBigint, false).id, outcomes_.size()});
@@ -327,7 +333,7 @@ class Builder::Allocation {
   bool is_needed(uint32_t step) const {
     const Op op = builder_.steps_[step].op;
     if (op == Op::settle || op == Op::rejoin) return last_use_[builder_.steps_[step].operands[2]] > 0;
-    return last_use_[step] > 0 || op == Op::filter || op == Op::match || op == Op::store;
+    return last_use_[step] > 0 || op == Op::filter || op == Op::contend || op == Op::match || op == Op::store;
   }
 
   void aim_at_rejoins() {
@@ -391,6 +397,7 @@ void Builder::finish(Program& program) {
   Allocation allocation(*this, program);
   if (const std::optional<Refusal::Cause> limit = allocation.run()) return refuse({*limit});
   program.sink = sink_;
+  program.leader_count = leader_count_;
   program.join_count = joins_.size();
   program.constant_bytes = bytes_.size();
   for (const Constant& constant : constants_) {

@@ -42,6 +42,8 @@ class Builder {
   Value to_wide(Value value);
   Value load(Column column, Value missing, Repr repr);
   void filter(Value condition);
+  // `direction` is a set of Direction flags.
+  void contend(Value key, Order order, int direction, uint32_t leader_count);
 
   // Between fork() and rejoin(), rows drop out as they are settled: see Op::fork. Numerics of different scales become
   // wide ones.
@@ -161,6 +163,7 @@ class Builder {
   Vec<PendingJoin> joins_;
   uint32_t matched_ = 0;
   Sink sink_ = Sink::kRows;
+  uint32_t leader_count_ = 0;
   uint32_t row_ = 0;
   Vec<Shape> output_;
   Vec<Gathered> group_keys_;

@@ -78,6 +78,10 @@ Value Compiler::once(Expr* expression, const Scope* scope) {
 Value Compiler::dispatch(Expr* expression, const Scope* scope, Use use) {
   switch (nodeTag(expression)) {
     case T_Var: return variable(castNode(Var, expression), scope, use);
+    // A Finalize Aggregate's only argument is the column with the partial states.
+    case T_Aggref:
+      return stage_ != nullptr ? compile(items<TargetEntry>(castNode(Aggref, expression)->args)[0]->expr, scope)
+                               : Value{};
     case T_PlaceHolderVar: return compile(castNode(PlaceHolderVar, expression)->phexpr, scope, use);
     case T_RelabelType: return relabel(castNode(RelabelType, expression), scope, use);
     case T_FuncExpr:
@@ -120,6 +124,7 @@ Value Compiler::literal(Expr* expression) {
 }
 
 Value Compiler::variable(const Var* variable, const Scope* scope, Use use) {
+  if (stage_ != nullptr) return stage_->load(builder_, variable->varattno);
   if (variable->varno == OUTER_VAR) {
     return compile(items<TargetEntry>(scope->below->plan->targetlist)[variable->varattno - 1]->expr, scope->below, use);
   }
@@ -301,7 +306,7 @@ Value Compiler::any_or_all(ScalarArrayOpExpr* expression, const Scope* scope) {
                 get_base_element_type(exprType(as_node(array))),
                 std::nullopt,
                 0,
-                relation_ == nullptr};
+                relation_ == nullptr && stage_ == nullptr};
   if (IsA(array, Const)) {
     test.array = NullableDatum{castNode(Const, array)->constvalue, castNode(Const, array)->constisnull};
   } else if (const std::optional<uint32_t> late = find_late_value(array)) {
@@ -311,6 +316,16 @@ Value Compiler::any_or_all(ScalarArrayOpExpr* expression, const Scope* scope) {
     return {};
   }
   return test.value ? compile_list_test(builder_, test) : Value{};
+}
+
+void Compiler::keep_only(const TopRows& top, const Scope* scope) {
+  const std::optional<Comparison> before = comparison_of(get_opcode(top.sort_operator), top.collation);
+  const Value key = compile(top.key, scope);
+  const std::optional<Order> order = before ? order_for(key.repr, before->order) : std::nullopt;
+  if (!order || (before->op != Op::less && before->op != Op::greater))
+    return builder_.refuse({Refusal::kExpression, top.key});
+  builder_.contend(key, *order, (before->op == Op::greater ? kDescending : 0) | (top.nulls_first ? kNullsFirst : 0),
+                   top.count);
 }
 
 Value Compiler::all_of(List* quals, const Scope* scope) {

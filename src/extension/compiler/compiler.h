@@ -31,10 +31,29 @@ enum class Use : uint8_t {
   kPresence,  // only whether it is NULL matters
 };
 
+// The columns of a program that reads an earlier stage, and no table. They are its INDEX_VARs.
+class StageColumns {
+ public:
+  virtual Value load(Builder& builder, AttrNumber number) = 0;
+
+ protected:
+  ~StageColumns() = default;
+};
+
+// The first key of an ORDER BY, of whose rows only so many are wanted.
+struct TopRows {
+  Expr* key;
+  Oid sort_operator;
+  Oid collation;
+  bool nulls_first;
+  uint32_t count;
+};
+
 class Compiler {
  public:
   // Without a relation, as in the planner, every Var is taken for a column.
   Compiler(LateValues& late_values, Relation relation) : late_values_(late_values), relation_(relation) {}
+  Compiler(LateValues& late_values, StageColumns& columns) : late_values_(late_values), stage_(&columns) {}
 
   Builder& builder() { return builder_; }
   InnerLayout& inner(uint32_t join) { return inner_[join]; }
@@ -45,6 +64,9 @@ class Compiler {
   Value all_of(List* quals, const Scope* scope);
   // NULL for the rows whose condition is not true, which do not evaluate `value`.
   Value only_if(Value condition, Expr* value, const Scope* scope, Use use);
+
+  // Drops rows that cannot be among them.
+  void keep_only(const TopRows& top, const Scope* scope);
 
  private:
   // An expression that forks. The builder cannot see that two of them are the same.
@@ -77,7 +99,8 @@ class Compiler {
 
   Builder builder_;
   LateValues& late_values_;
-  Relation relation_;
+  Relation relation_ = nullptr;
+  StageColumns* stage_ = nullptr;
   Value case_operand_;
   Vec<std::array<int, 2>> planned_columns_;
   InnerLayout inner_[kMaxJoins];

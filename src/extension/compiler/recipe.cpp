@@ -45,6 +45,7 @@ void add_join(Compiler& compiler, const JoinRecipe& join, InnerLayout& layout) {
 
 void add_rows(Compiler& compiler, const Recipe& recipe, Vec<Repr>& columns) {
   Builder& builder = compiler.builder();
+  if (recipe.top) compiler.keep_only(*recipe.top, recipe.output_scope);
   builder.start_row(recipe.sink);
   for (Expr* output : items<Expr>(recipe.outputs)) {
     Value value = compiler.compile(output, recipe.output_scope, recipe.use);
@@ -97,7 +98,10 @@ Compiled compile(const Recipe& recipe, LateValues& late_values) {
   if (recipe.relation != nullptr) describe_tuples(builder, RelationGetDescr(recipe.relation), *program);
   if (builder.refusal()) {
     late_values.truncate(known_late_values);
-    return {builder.refusal(), nullptr, {}, {}};
+    if (!recipe.top) return {builder.refusal(), nullptr, {}, {}};
+    Recipe all_rows = recipe;
+    all_rows.top.reset();
+    return compile(all_rows, late_values);
   }
   layout.group_words = program->group.key_count + state_words(program->group);
   for (uint32_t i = 0; i < recipe.joins.size(); ++i) layout.joins.add(compiler.inner(i));
@@ -109,6 +113,15 @@ std::optional<Refusal> refusal_of(const Recipe& recipe) {
   return with_scratch_memory([&] {
     LateValues late_values(nullptr);
     return compile(recipe, late_values).refusal;
+  });
+}
+
+bool compiles(const TopRows& top) {
+  return with_scratch_memory([&] {
+    LateValues late_values(nullptr);
+    Compiler compiler(late_values, nullptr);
+    compiler.keep_only(top, nullptr);
+    return !compiler.builder().refusal();
   });
 }
 

@@ -29,6 +29,7 @@ struct Recipe {
   Use use = Use::kPassOn;
   const InnerLayout* table = nullptr;  // for Sink::kJoinTable, what the outputs must become
   List* unread = NIL;                  // Vars that no instruction reads, and that the cache still fills
+  std::optional<TopRows> top = {};     // for Sink::kRows; left out of a program that it does not fit
 };
 
 // How to read what a program puts out, and how to write what it joins against.
@@ -53,6 +54,9 @@ struct Compiled {
 Compiled compile(const Recipe& recipe, LateValues& late_values);
 // For a recipe without a relation. It keeps no memory.
 std::optional<Refusal> refusal_of(const Recipe& recipe);
+
+// For the planner, in which every Var is a column.
+bool compiles(const TopRows& top);
 
 // Takes a scan's quals one after another, in time that is linear in their size. It knows nothing of registers, or of
 // what the outputs need, so those that it takes must still be compiled together.

@@ -37,6 +37,12 @@ inline constexpr Repr kWide{Repr::kWide};
 
 Repr repr_of(Oid type, int32 typmod);
 
+// How values are ordered in this representation, if their type is in that order.
+inline std::optional<Order> order_for(Repr repr, Order order) {
+  if (repr.kind == Repr::kDecimal) return Order::kWord;
+  return repr.shape() == shape_of(order) ? std::optional(order) : std::nullopt;
+}
+
 struct NumericTypmod {
   int precision;
   int scale;

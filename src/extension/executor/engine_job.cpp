@@ -1,5 +1,6 @@
 #include "extension/executor/engine_job.h"
 
+#include "extension/executor/sift.h"
 #include "extension/pg/settings.h"
 
 extern "C" {
@@ -19,11 +20,18 @@ EngineJob::EngineJob(PlanState& node, const Fallback& fallback, std::span<Source
       late_values_(&node) {}
 
 void EngineJob::start(Meeting* meeting) {
+  meeting_ = meeting;
+  if (const std::optional<Pruning> pruning = Pruning::of(node_); pruning && fallback_.aggregates()) {
+    sieve_ = pruning->sieve(node_);
+  } else if (pruning) {
+    top_ = pruning->top_rows(node_);
+  }
   const bool is_promising = std::ranges::any_of(sources_, [](Source* source) { return source->leaf.is_promising(); });
   if (is_promising && settings::enabled && fallback_.is_understood() && settle_layout()) link_ = Link::open();
   if (join(meeting)) {
     state_ = State::kScanning;
   } else {
+    if (has_work_left()) note_leftovers();
     end();
   }
 }
@@ -34,9 +42,15 @@ void EngineJob::end() {
   if (link_ != nullptr) std::exchange(link_, nullptr)->close();
 }
 
+Recipe EngineJob::recipe_for(const Source& source) const {
+  Recipe recipe = fallback_.recipe_for(source);
+  recipe.top = top_;
+  return recipe;
+}
+
 // The first source settles the layout. One that then differs from it, or does not compile, is left to the fallback.
 bool EngineJob::settle_layout() {
-  const Compiled compiled = compile(fallback_.recipe_for(*sources_[0]), late_values_);
+  const Compiled compiled = compile(recipe_for(*sources_[0]), late_values_);
   if (compiled.refusal) {
     for (const Source* source : sources_) source->leaf.remember(Outlook::kFutile);
     return false;
@@ -52,6 +66,7 @@ uint64_t EngineJob::open() {
   JobRequest& request = link_->control().job;
   request.memory = uint64_t{1024} * settings::work_mem;
   request.expected_groups = static_cast<uint64_t>(std::min(fallback_.root()->plan->plan_rows, 1e12));
+  request.holds_groups = sieve_.has_value();
   request.join_count = joins.size();
   std::ranges::transform(joins, request.joins, &InnerSide::shape);
   const Reply opened = link_->call(Verb::kOpenJob);
@@ -118,22 +133,36 @@ EngineJob::State EngineJob::advance() {
   return state_ == State::kFlushing ? State::kScanning : State::kEnded;
 }
 
+// Before a participant takes a row to its fallback, or lets another do so. The last to leave then knows of it.
+void EngineJob::note_leftovers() {
+  sieve_.reset();
+  if (meeting_ != nullptr) meeting_->has_leftovers = true;
+}
+
 EngineJob::State EngineJob::leave() {
-  if (!fallback_.aggregates() || link_->call(Verb::kLeave).value == 0) return State::kEnded;
+  if (!fallback_.aggregates()) return State::kEnded;
+  if (has_work_left()) note_leftovers();
+  if (link_->call(Verb::kLeave).value == 0) return State::kEnded;
   has_whole_groups_ = node_plan(castNode(CustomScan, node_.plan)->custom_private).keeps_groups_together &&
-                      !layout_.groups.has_hidden_keys() && std::ranges::none_of(all_sources_, &Source::has_work_left) &&
+                      !layout_.groups.has_hidden_keys() && !has_work_left() &&
                       link_->call(Verb::kCountGroupTables).value <= 1;
+  if (!sieve_ || (meeting_ != nullptr && meeting_->has_leftovers)) return State::kDraining;
+  if (const std::optional<uint64_t> pruned = sift(*link_, node_, *sieve_, layout_.groups)) {
+    Counters& counters = all_sources_[0]->leaf.counters;
+    ++counters.sieves;
+    counters.pruned_groups += *pruned;
+  }
   return State::kDraining;
 }
 
 void EngineJob::begin_scan(Source& source) {
   if (!source.leaf.claims().any_left() && may_stop_) return;
-  const Recipe recipe = fallback_.recipe_for(source);
+  const Recipe recipe = recipe_for(source);
   const Compiled compiled = compile(recipe, late_values_);
   if (compiled.refusal || compiled.layout != layout_ || !source.leaf.is_promising()) return;
   const RoutedTable table = source.leaf.for_engine(may_stop_);
   scan_ = make<EngineScan>(*link_, table, late_values_, recipe, compiled);
-  if (fallback_.joins().empty()) return;
+  if (fallback_.joins().empty() && !sieve_) return;
   double matches = 0;
   for (const InnerSide& side : fallback_.joins()) matches = std::max(matches, side.plan()->join.plan.plan_rows);
   const double row_bytes =
@@ -158,6 +187,7 @@ EngineJob::State EngineJob::next_chunk(Source& source) {
     end_scan();
     sources_ = sources_.subspan(1);
   } else if (chunk->tray == nullptr) {
+    note_leftovers();
     if (!source.leaf.release(*chunk)) leave_over(chunk->first, 0, chunk->count);
   } else {
     rows_ = ChunkRows(*chunk, layout_.columns.size());

@@ -4,6 +4,7 @@
 
 #include "extension/executor/engine_scan.h"
 #include "extension/executor/fallback.h"
+#include "extension/executor/pruning.h"
 
 extern "C" {
 #include "storage/condition_variable.h"
@@ -18,6 +19,7 @@ struct Meeting {
 
   std::atomic<bool> taken;
   std::atomic<uint64_t> job;
+  std::atomic<bool> has_leftovers;  // some participant's fallback has rows to finish, or may come to have
   ConditionVariable decided;
 };
 
@@ -47,6 +49,9 @@ class EngineJob {
   bool join(Meeting* meeting);
   bool decode_next(TupleTableSlot* slot);
   State advance();
+  void note_leftovers();
+  bool has_work_left() const { return std::ranges::any_of(all_sources_, &Source::has_work_left); }
+  Recipe recipe_for(const Source& source) const;
   State leave();
   void begin_scan(Source& source);
   State next_chunk(Source& source);
@@ -61,6 +66,9 @@ class EngineJob {
   MemoryContext source_memory_;
   LateValues late_values_;
   Layout layout_{};
+  std::optional<TopRows> top_;
+  std::optional<SieveRecipe> sieve_;
+  Meeting* meeting_ = nullptr;
 
   State state_ = State::kEnded;
   Link* link_ = nullptr;

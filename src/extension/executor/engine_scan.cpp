@@ -48,6 +48,7 @@ EngineScan::EngineScan(Link& link, RoutedTable table, LateValues& late_values, c
       router_(link, table, request, recipe.sink == Sink::kRows && !request.eager_fill),
       progress_(table.relation, table.claims->block_count, *table.counters) {
   if (late_values.any_unset()) router_.pace().on_late_values_unset();
+  table.counters->contests += compiled.program->leader_count > 0;
 }
 
 void EngineScan::avoid_handing_back(double bytes_per_block, double matches_per_block) {

@@ -52,7 +52,7 @@ class EngineScan {
              ScanRequest request = {});
   // As Router::next. The rows of the last chunk must have been dealt with: late values that they reached are now set.
   std::optional<FinishedChunk> next();
-  // For a pipeline, where one row handed back makes PostgreSQL build the inner sides again.
+  // For a pipeline, where one row handed back makes PostgreSQL build the inner sides again, or finish every group.
   void avoid_handing_back(double bytes_per_block, double matches_per_block);
   std::optional<Outlook> outlook() const { return router_.outlook(); }
   uint32_t cached_blocks() const { return router_.cached_blocks(); }

@@ -5,7 +5,7 @@
 //
 // The `custom_private` of each starts with a NodePlan. That of a scan or a source, a *leaf*, goes on with a LeafPlan
 // and the numbers of the quals that run on the device. Its quals are in `custom_exprs`, all in PostgreSQL's order, so
-// that the leaf and not the executor prepares them.
+// that the leaf and not the executor prepares them. A node that may leave rows out has a Pruning last: see pruning.h.
 #pragma once
 
 #include "extension/executor/demand.h"
@@ -30,6 +30,7 @@ struct NodePlan {
   Cost head_start;  // the scanning that repays a call of the engine
   Demand demand = Demand::kMayStop;
   bool keeps_groups_together = false;
+  bool prunes = false;
 };
 
 struct LeafPlan {

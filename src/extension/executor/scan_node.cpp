@@ -2,6 +2,7 @@
 
 #include "extension/executor/engine_scan.h"
 #include "extension/executor/leaf.h"
+#include "extension/executor/pruning.h"
 #include "extension/pg/settings.h"
 
 extern "C" {
@@ -76,6 +77,8 @@ class EngineRows {
     const Scope* scope = make<Scope>(Scope{plan, nullptr, 0});
     Recipe recipe{
         .relation = leaf_.relation(), .quals = leaf_.device_quals, .table_scope = scope, .output_scope = scope};
+    if (const std::optional<Pruning> pruning = Pruning::of(*leaf_.node()); pruning && !leaf_.has_backend_quals())
+      recipe.top = pruning->top_rows(*leaf_.node());
     switch (output) {
       case Output::kJoinTable: feed->side->end_in_table(recipe); break;
       case Output::kTargetList: recipe.outputs = expressions_of(plan->targetlist); break;

@@ -152,6 +152,14 @@ bool walk(Node* node, bool (*walker)(Node*, void*), void* context) {
 #endif
 }
 
+Node* mutate(Node* node, Node* (*mutator)(Node*, void*), void* context) {
+#if PG_VERSION_NUM >= 160000
+  return expression_tree_mutator_impl(node, mutator, context);
+#else
+  return expression_tree_mutator(node, reinterpret_cast<Node* (*)()>(reinterpret_cast<void (*)()>(mutator)), context);
+#endif
+}
+
 bool walk(PlanState* node, bool (*walker)(PlanState*, void*), void* context) {
 #if PG_VERSION_NUM >= 160000
   return planstate_tree_walker_impl(node, walker, context);

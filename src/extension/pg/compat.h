@@ -63,6 +63,7 @@ List* group_clauses(PlannerInfo* root);
 int disabled_nodes(const Path* path);
 void set_disabled_nodes(Path* path, int count);
 bool walk(Node* node, bool (*walker)(Node*, void*), void* context);
+Node* mutate(Node* node, Node* (*mutator)(Node*, void*), void* context);
 bool walk(PlanState* node, bool (*walker)(PlanState*, void*), void* context);
 
 // From now on, calls watch(query, count) before the executor is asked for `count` rows of a query, 0 meaning all.

@@ -1,6 +1,7 @@
 #include "extension/planner/finish.h"
 
 #include "extension/executor/nodes.h"
+#include "extension/planner/prune.h"
 
 extern "C" {
 #include "jit/jit.h"
@@ -36,6 +37,7 @@ Demand demand_on_inner(Plan* plan, Demand own) {
 Cost visit(Plan* plan, Demand demand) {
   if (plan == nullptr) return 0;
   check_stack_depth();
+  prune_below(plan);
   Cost spared = 0;
   const auto visit_all = [&](const List* plans) {
     for (Plan* each : items<Plan>(plans)) spared += visit(each, demand);

@@ -9,7 +9,8 @@ extern "C" {
 
 namespace millrace {
 
-// Tells each of our nodes how much of its output will be read, and decides on the JIT by the backend's work alone.
+// Tells each of our nodes how much of its output will be read and what it may leave out, and decides on the JIT by the
+// backend's work alone.
 void finish_plan(PlannedStmt* plan, int cursor_options);
 
 }  // namespace millrace

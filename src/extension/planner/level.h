@@ -19,10 +19,11 @@ struct Level {
   bool inspects_storage;
   // A cursor might move backwards over its scan, which only PostgreSQL's own can do.
   bool may_be_scrolled;
-  bool is_correlated;     // and so likely to run many times
-  bool may_stop_early;    // as far as this level shows
-  uint64_t shape;         // a hash of its expressions, without their constants
-  double compile_budget;  // in operators, for joins below the topmost
+  bool is_correlated;                   // and so likely to run many times
+  bool may_stop_early;                  // as far as this level shows
+  uint64_t shape;                       // a hash of its expressions, without their constants
+  double compile_budget;                // in operators, for joins below the topmost
+  std::optional<double> share_of_ties;  // under its ORDER BY and LIMIT, once that has been asked
 };
 
 Level& level_of(PlannerInfo* root);

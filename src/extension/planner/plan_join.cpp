@@ -5,6 +5,7 @@
 #include "extension/pg/settings.h"
 #include "extension/planner/level.h"
 #include "extension/planner/plan_steps.h"
+#include "extension/planner/prune.h"
 
 extern "C" {
 #include "catalog/pg_class.h"
@@ -222,7 +223,8 @@ void add_join_paths(const JoinSides& join) {
   has_changed |= facts.rivals.update(join.root, join.rel);
   if (!has_changed && !settings::force) return;
 
-  const Estimate rows = estimate_transfer(join.rel->rows, bytes_of_row(join.rel->reltarget));
+  const double delivered = rows_under_limit(join.root, join.rel, join.root->total_table_pages).value_or(join.rel->rows);
+  const Estimate rows = estimate_transfer(delivered, bytes_of_row(join.rel->reltarget));
   const Candidate& partial = facts.partial;
   const Cost partial_cost =
       partial.fallback == nullptr ? 0 : (partial.estimate + rows).total(partial.fallback->parallel_workers);

@@ -4,6 +4,7 @@
 #include "extension/pg/settings.h"
 #include "extension/planner/level.h"
 #include "extension/planner/plan_steps.h"
+#include "extension/planner/prune.h"
 #include "extension/planner/quals.h"
 #include "extension/stats/history.h"
 #include "extension/stats/short_scans.h"
@@ -198,7 +199,9 @@ void add_table_paths(PlannerInfo* root, RelOptInfo* rel) {
   scanning.wants_workers = workers > 0 && scan.plan.assumed != Outlook::kLight && gains_from_workers(rivals);
   add_candidates(root, rel, scan, scanning, workers);
 
-  if (scan.device_numbers == NIL && !settings::force) {
+  const std::optional<double> wanted = scan.has_backend_quals ? std::nullopt : rows_under_limit(root, rel, rel->pages);
+  scan.device_rows = wanted.value_or(scan.device_rows);
+  if (scan.device_numbers == NIL && !wanted && !settings::force) {
     return note_obstacle({"it has no condition that runs on the device, and rows are no faster for a trip through it",
                           "Filter, join or aggregate it with what runs on the device. A filter row names each "
                           "condition that does not."});

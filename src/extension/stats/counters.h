@@ -21,6 +21,9 @@ struct Counters {
   uint64_t transport_blocks[kTransportKinds];  // the direct and the bounced blocks
   uint64_t device_scans[3];                    // by DeviceKind
   uint64_t fallback_scans;
+  uint64_t contests;  // scans that left out rows for a LIMIT
+  uint64_t sieves;
+  uint64_t pruned_groups;
   uint64_t routing_ns;
   uint64_t reading_ns;
   uint64_t copying_ns;

@@ -57,6 +57,11 @@ void Plan::filter(Term value, Op comparison, Word bound) {
   add({Op::filter, 0, static_cast<uint8_t>(comparison), 0, {value.operand, constant(bound).operand}, 0}, Shape::kNone);
 }
 
+void Plan::contend(Term key, Order order, uint16_t direction, uint32_t leader_count) {
+  add({Op::contend, 0, static_cast<uint8_t>(order), 0, {key.operand}, direction}, Shape::kNone);
+  program_->leader_count = leader_count;
+}
+
 Term Plan::fork() { return add({Op::fork, 0, 0, 0, {}, 0}, Shape::kWord); }
 
 void Plan::settle(Term fork, Term condition, uint8_t truths, Term value) {

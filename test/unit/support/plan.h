@@ -29,6 +29,7 @@ class Plan {
   Term load(uint16_t attribute, Form form = Form::kInteger, uint8_t scale = 0, const Value& missing = kNull);
   Term apply(Op op, const std::vector<Term>& operands, uint8_t immediate = 64);
   void filter(Term value, Op comparison, Word bound);
+  void contend(Term key, Order order, uint16_t direction, uint32_t leader_count);
 
   // A fork's value is known by its own term until rejoin() gives it a shape.
   Term fork();
