@@ -15,7 +15,7 @@ def main() -> None:
     with cluster_for(options) as cluster:
         server = Server(cluster, options)
         print(f"PostgreSQL {server.version}, {options.cores} cores, device {server.device} ({server.device_name})")
-        if options.scenarios != ["never-slower"]:
+        if set(options.scenarios) - {"never-slower", "tpch"}:
             server.load()
         undo_writes(server)
         report = Report(

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
 
-from driver.queries import Query, slower, tpch, workload
+from driver import tpch
+from driver.queries import Query, slower, workload
 from harness.cluster import parse_setting
 
 
@@ -50,12 +51,17 @@ def parse(scenarios: Collection[str]) -> Options:
     )
     add = parser.add_argument
     add("--scale", type=float, help="6 million rows in each fact table per unit (default 1)")
-    add("--tpch-scale", type=float, help="the same for the tpch scenario (default 0.2)")
+    add("--tpch-scale", type=float, help="the scale factor of the tpch scenario (default 0.2)")
     add("--scenarios", type=_names, help=f"all, or some of {','.join(scenarios)} (default page-cache,cached)")
     add("--queries", type=_names, help="names or patterns, such as 'scan_*,tpch_06' or q05 (default all)")
     add("--repeat", type=_count, help="timed runs, of which the median counts (default 3)")
     add("--baseline-repeat", type=_count, help="the same for PostgreSQL alone (default as --repeat)")
-    add("--baseline-limit", type=float, metavar="SECONDS", help="give up on a baseline query after this (default 60)")
+    add(
+        "--baseline-limit",
+        type=float,
+        metavar="SECONDS",
+        help="give up on a baseline or TPC-H query after this (default 60)",
+    )
     add("--no-baseline", action="store_true", help="run no baseline; those kept in --data are still used")
     add("--write-rate", type=_count, help="writes a second to each fact table, where there are any (default 1000)")
     add("--write-seconds", type=float, help="how long they run before the first query (default 10)")
@@ -68,7 +74,8 @@ def parse(scenarios: Collection[str]) -> Options:
     if options.scenarios == ["all"]:
         options.scenarios = list(scenarios)
     unknown = [name for name in options.scenarios if name not in scenarios]
-    names = [query.name for query in workload() + tpch() + [each for suite in slower() for each in suite.queries]]
+    names = [query.name for query in workload() + [each for suite in slower() for each in suite.queries]]
+    names += tpch.NAMES
     unknown += [pattern for pattern in options.queries if not any(fnmatch(name, pattern) for name in names)]
     if unknown:
         parser.error(f"no such scenario or query: {', '.join(unknown)}")

@@ -21,11 +21,6 @@ def workload() -> list[Query]:
     return [Query(name, sql, next(table for table in FACT_TABLES if table in sql)) for name, sql in texts.items()]
 
 
-def tpch() -> list[Query]:
-    pieces = re.split(r"^-- (q\d\d)\n", (BENCH / "tpch/queries.sql").read_text(), flags=re.MULTILINE)
-    return [Query(name, sql) for name, sql in zip(pieces[1::2], pieces[2::2], strict=True)]
-
-
 @dataclass
 class Suite:
     """Queries with tables of their own."""

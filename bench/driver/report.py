@@ -29,14 +29,14 @@ class Section:
         for key in ("off_ms", "on_ms", "speedup", "reference_ms", "over_reference", "gbps", "share"):
             values = [row[key] for row in self.rows]
             means[key] = geometric_mean(values) if values and None not in values else None
-        return means | {"off_timed_out": any(row["off_timed_out"] for row in self.rows)}
+        return means | {key: any(row[key] for row in self.rows) for key in ("off_timed_out", "on_timed_out")}
 
 
-def _number(key: str, form: str, bounded: bool = False) -> Callable[[dict[str, Any]], str]:
+def _number(key: str, form: str, bounded_if: str = "") -> Callable[[dict[str, Any]], str]:
     def show(row: dict[str, Any]) -> str:
         if row.get(key) is None:
             return "" if key not in row else "-"
-        return (">" if bounded and row["off_timed_out"] else "") + form.format(row[key])
+        return (">" if row.get(bounded_if) else "") + form.format(row[key])
 
     return show
 
@@ -61,9 +61,9 @@ class Report:
     def begin(self, section: Section) -> None:
         self._sections.append(section)
         self._columns = [
-            ("off ms", 10, _number("off_ms", "{:.1f}", bounded=True)),
-            ("on ms", 9, _number("on_ms", "{:.1f}")),
-            ("speed-up", 9, _number("speedup", "{:.2f}x", bounded=True)),
+            ("off ms", 10, _number("off_ms", "{:.1f}", bounded_if="off_timed_out")),
+            ("on ms", 9, _number("on_ms", "{:.1f}", bounded_if="on_timed_out")),
+            ("speed-up", 9, _number("speedup", "{:.2f}x", bounded_if="off_timed_out")),
         ]
         if section.reference:
             self._columns += [(f"{section.reference} ms", 13, _number("reference_ms", "{:.1f}"))]
@@ -87,13 +87,14 @@ class Report:
     ) -> None:
         section = self._sections[-1]
         results = {digest for timing in (off, on, reference) if timing for digest in timing.digests}
-        checked = off is not None and not off.timed_out
+        checked = off is not None and not off.timed_out and not on.timed_out
         gbps = size / on.ms / 1e6 if size else None
         row = {
             "query": query,
             "off_ms": off.ms if off else None,
             "off_timed_out": bool(off and off.timed_out),
             "on_ms": on.ms,
+            "on_timed_out": on.timed_out,
             "on_runs_ms": on.runs_ms,
             "speedup": off.ms / on.ms if off else None,
             "reference_ms": reference.ms if reference else None,

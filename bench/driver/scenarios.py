@@ -1,13 +1,14 @@
 """The scenarios: where the tables lie, what runs beside the queries, and what is compared with what."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from functools import partial
 
+from driver import tpch
 from driver.fairness import measure_fairness
 from driver.overhead import measure_overhead
-from driver.queries import Query, tpch, workload
+from driver.queries import Query, workload
 from driver.report import Report, Section
 from driver.server import MEGABYTE, Server
 from driver.slower import judge_all
@@ -106,24 +107,33 @@ class Scenarios:
                     self._add(db, query, off, on, reference)
 
     def tpch(self) -> None:
-        self._server.load_tpch()
-        self._server.restart()
-        options, schema = self._options, {"search_path": "tpch"}
-        title = f"TPC-H's shapes at scale {options.tpch_scale:g}, streaming, with the same settings off and on"
-        with (
-            self._section("tpch", title),
-            self._on({**STREAMING, **schema}) as db,
-            self._server.connect({**OFF, **schema}) as plain,
-        ):
-            for query in options.choose(tpch()):
-                off = None if options.no_baseline else measure_within(plain, query, 1, options.baseline_limit, _nothing)
-                if off is None or off.timed_out:
-                    on = self._warm(db, query)
-                else:
-                    off, on = in_turns(
-                        options.repeat, partial(measure, plain, query, 1), partial(measure, db, query, 1)
-                    )
-                self._add(db, query, off, on)
+        server, options = self._server, self._options
+        server.load_tpch()
+        queries = options.choose(tpch.queries())
+        with closing(tpch.Peer(options.tpch_scale, options.cores)) as peer:
+            peers = [peer.measure(query, options.repeat) for query in queries]
+        server.fill_page_cache(tpch.TABLES)
+        self._restart_with_room(tpch.TABLES)
+        both = {"search_path": "tpch", **self._every_core}
+        with self._on({**OFF, **both}) as plain:
+            baselines = [
+                None if options.no_baseline else self._time_baseline(plain, query, _nothing) for query in queries
+            ]
+
+        for name, place, settings in (("tpch", "streaming", STREAMING), ("tpch-cached", "cached", {})):
+            title = f"derived from TPC-H at scale {options.tpch_scale:g}, {place}, beside DuckDB {peer.version}"
+            with self._section(name, title, reference="DuckDB") as section, self._on({**settings, **both}) as db:
+                section.facts["duckdb"] = peer.version
+                for query, off, (reference, rows) in zip(queries, baselines, peers, strict=True):
+                    first = measure_within(db, query, 1, options.baseline_limit, _nothing)
+                    if first.timed_out:
+                        self._report.add(query.name, None, off, first, reference, db.explain(query.sql, analyze=False))
+                        continue
+                    # The second run is the last warm-up too: the first has filled the cache, and may change the plan.
+                    agrees = tpch.same_rows(db.rows(query.sql), rows)
+                    on = measure(db, query, options.repeat)
+                    on.digests = sorted({*first.digests, *on.digests})
+                    self._add(db, query, off, on, Timing(reference.runs_ms, on.digests if agrees else ["DuckDB's"]))
 
     def overhead(self) -> None:
         self._report.add_figures("overhead", measure_overhead(self._server))

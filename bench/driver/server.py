@@ -5,11 +5,13 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from driver import tpch
 from driver.options import Options
 from driver.queries import BENCH
 from harness.cluster import Cluster, Settings, stage
@@ -68,16 +70,19 @@ class Server:
                 "DROP TABLE IF EXISTS nation, dates, customer, supplier, part, lineorder, lineitem;"
                 "DROP FUNCTION IF EXISTS pick CASCADE"
             )
-            self._run_loader(f"scale {scale:g}", BENCH / "workload/load", f"{scale:g}", str(self.options.cores))
+            command = [str(BENCH / "workload/load"), f"{scale:g}", str(self.options.cores)]
+            quiet = {"PGOPTIONS": "-c millrace.enabled=off -c client_min_messages=warning"}
+            self._load(
+                f"scale {scale:g}", partial(subprocess.run, command, env=self.cluster.environment() | quiet, check=True)
+            )
             self.note("loaded", True)
 
     def load_tpch(self) -> None:
         scale = self.options.tpch_scale
-        if self.notes.get("tpch scale") != scale:
-            self.note("tpch scale", None)
-            command = ("psql", "-Xq", "-vON_ERROR_STOP=1", f"-vscale={scale:g}", "-f", BENCH / "tpch/load.sql")
-            self._run_loader(f"the TPC-H shapes at scale {scale:g}", *command)
-            self.note("tpch scale", scale)
+        if self.notes.get("tpchgen scale") != scale:
+            self.note("tpchgen scale", None)
+            self._load(f"TPC-H's data at scale {scale:g}", partial(tpch.load, self.cluster, scale, self.options.cores))
+            self.note("tpchgen scale", scale)
 
     def restart(self, settings: Settings | None = None) -> None:
         """Empties shared_buffers and the column cache. The user's settings win over a scenario's."""
@@ -113,11 +118,10 @@ class Server:
         status = Path(f"/proc/{self.cluster.engine_pid()}/status").read_text()
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
 
-    def _run_loader(self, what: str, *command: str | Path) -> None:
+    def _load(self, what: str, load: Callable[[], object]) -> None:
         print(f"Loading {what} ... ", end="")
         start = time.monotonic()
-        quiet = {"PGOPTIONS": "-c millrace.enabled=off -c client_min_messages=warning"}
-        subprocess.run(command, env=self.cluster.environment() | quiet, check=True)
+        load()
         # Writeback would otherwise compete with the first measurements.
         subprocess.run(["sync", "--file-system", self.cluster.data], check=True)
         print(f"{time.monotonic() - start:.0f} s")

@@ -61,15 +61,19 @@ conda_postgres() {
   echo "$prefix/bin/pg_config"
 }
 
+# pip_install DIRECTORY ARGUMENT...
+pip_install() {
+  install_packages python3-pip >&2
+  "$python" -m pip install --quiet --root-user-action=ignore --no-compile --only-binary=:all: --target "$@" >&2
+}
+
 # Prints a directory that has the tests' packages for that version of Python. psycopg's binary wheel brings a libpq, and
 # reads results many times as fast as Debian's build.
 python_packages() {
   local packages=$repo/build/python-$1
   if [[ ! -d $packages ]]; then
-    install_packages python3-pip >&2
     rm -rf "$packages.new"
-    "$python" -m pip install --quiet --root-user-action=ignore --no-compile --only-binary=:all: \
-      --python-version "$1" --target "$packages.new" 'psycopg[binary]==3.2.*' 'pytest==8.*' >&2 || return
+    pip_install "$packages.new" --python-version "$1" 'psycopg[binary]==3.2.*' 'pytest==8.*' || return
     mv "$packages.new" "$packages"
   fi
   echo "$packages"

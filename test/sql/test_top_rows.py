@@ -97,7 +97,7 @@ def test_ties_are_all_kept(db):
         "SELECT DISTINCT ON (shop) shop, id FROM sales ORDER BY shop, id LIMIT 5",
         "SELECT id, count(*) OVER () FROM sales ORDER BY price, id LIMIT 5",
         "SELECT id, generate_series(1, id % 3) FROM sales ORDER BY price, id LIMIT 30",
-        "SELECT n, (SELECT max(id) FROM (SELECT id FROM sales ORDER BY id LIMIT n) AS q) FROM generate_series(1, 3) AS n",
+        "SELECT n, id FROM generate_series(1, 3) AS n, LATERAL (SELECT id FROM sales ORDER BY id LIMIT n) AS q",
     ],
 )
 def test_every_row_is_delivered_where_later_ones_may_count(db, sql):
@@ -164,7 +164,8 @@ def test_partitions_and_unions(db):
     db.execute("""
         CREATE TABLE t (id int, price numeric) PARTITION BY HASH (id);
         CREATE TABLE t0 PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 0);
-        CREATE TABLE t1 (price numeric, id int); ALTER TABLE t ATTACH PARTITION t1 FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+        CREATE TABLE t1 (price numeric, id int);
+        ALTER TABLE t ATTACH PARTITION t1 FOR VALUES WITH (MODULUS 2, REMAINDER 1);
         INSERT INTO t SELECT id, price FROM sales""")
     check(db, "SELECT id FROM t ORDER BY price, id LIMIT 10")
     check(db, "SELECT id, price FROM t0 UNION ALL SELECT -id, -price FROM t1 ORDER BY 2, 1 LIMIT 10")
@@ -183,9 +184,9 @@ def test_cached_ranges_are_skipped_but_for_their_nulls(db, direction):
 
 
 def test_the_planner_knows_that_few_rows_come(db):
-    db.execute(
-        "CREATE TABLE t AS SELECT g AS id, g * 7 % 100003 AS key, g % 2 AS flag, md5(g::text) AS note FROM generate_series(1, 400000) AS g"
-    )
+    db.execute("""
+        CREATE TABLE t AS SELECT g AS id, g * 7 % 100003 AS key, g % 2 AS flag, md5(g::text) AS note
+        FROM generate_series(1, 400000) AS g""")
     make_visible(db, "t")
     db.set({"millrace.force": "off"})
     assert db.explain("SELECT * FROM t ORDER BY key LIMIT 10").pruned_by_limit
