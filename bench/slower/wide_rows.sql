@@ -12,6 +12,14 @@ SELECT * FROM requests WHERE status <> 0 ORDER BY micros DESC, id LIMIT 20;
 SELECT * FROM requests WHERE status < 7 ORDER BY micros DESC, id LIMIT 20;
 -- query misjudged
 SELECT * FROM requests WHERE status / 100 = 0 ORDER BY micros DESC, id LIMIT 20;
+-- query misjudged_unpruned
+SELECT * FROM requests WHERE status / 100 = 0 ORDER BY length(path) + micros + ascii(path) DESC, id LIMIT 20;
+-- query last_rows
+SELECT * FROM requests ORDER BY id DESC LIMIT 20;
+-- query all_tie
+SELECT * FROM requests ORDER BY micros / 100000, id LIMIT 20;
+-- query long_page
+SELECT * FROM requests ORDER BY id DESC LIMIT 20 OFFSET 9000;
 -- query joined_top_n
 SELECT * FROM requests JOIN statuses USING (status) ORDER BY micros DESC, id LIMIT 20;
 -- query backend_qual

@@ -194,7 +194,7 @@ struct FinishGroups {
   }
 };
 
-// Lists the parts of the chains that the program has handed back, 32 chains to an item.
+// Lists the parts of the chains that the program has handed back, those of a chain together. An item is 32 chains.
 struct KeepGroups {
   uint32_t count;
   uint32_t first;
@@ -209,8 +209,10 @@ struct KeepGroups {
         // A program that is told to hurry hands back whatever it has.
         if ((rest & 1) == 0 || !groups.begins_chain(head)) continue;
         add_together(tally->kept_chains, 1U);
-        for (uint32_t part = head; part != kNoGroup; part = groups.next(part))
-          kept[add_together(tally->kept_parts, 1U)] = part;
+        uint32_t length = 0;
+        for (uint32_t part = head; part != kNoGroup; part = groups.next(part)) ++length;
+        uint32_t* out = kept + add_together(tally->kept_parts, length);
+        for (uint32_t part = head; part != kNoGroup; part = groups.next(part)) *out++ = part;
       }
     }
   }

@@ -47,6 +47,8 @@ class Queries:
             quals += [safe.make("bool", random.randint(1, 3)) for _ in range(random.choice((0, 1, 1, 2)))]
         tail = f"FROM {source}" + (f" WHERE {' AND '.join(quals)}" if quals else "")
         types = list(RISKY if risky else TYPES)
+        if random.random() < 0.08:
+            return self._distinct(values, types, tail, risky)
         if random.random() < 0.6:
             return self._aggregate(values, types, tail, risky)
         outputs = [values.make(random.choice(types), random.randint(0, 2)) for _ in range(random.randint(1, 4))]
@@ -103,8 +105,9 @@ class Queries:
         random = self._random
         keys = random.choices(types, k=random.choice((0, 0, 1, 1, 2, 3)))
         outputs = [(values.make(name, random.randint(0, 1)), TYPES[name].canonical) for name in keys]
+        distinct = random.random() < 0.15
         for _ in range(random.randint(1, 4)):
-            call, canonical = self._call(values)
+            call, canonical = self._distinct_call(values) if distinct else self._call(values)
             if random.random() < 0.2:
                 call += f" FILTER (WHERE {values.make('bool', 1)})"
             outputs.append((call, canonical))
@@ -123,6 +126,16 @@ class Queries:
             inner += self._first(random.sample(first, min(len(first), random.randint(1, 2))))
         shown = ", ".join(canonical.format(f"o{n}") for n, (_, canonical) in enumerate(outputs))
         return Query(f"SELECT {shown} FROM ({inner}) AS q", risky=risky, rounded=rounded)
+
+    def _distinct(self, values: Expressions, types: list[str], tail: str, risky: bool) -> Query:
+        names = self._random.choices(types, k=self._random.randint(1, 3))
+        inner = ", ".join(f"{values.make(name, self._random.randint(0, 1))} AS o{n}" for n, name in enumerate(names))
+        shown = ", ".join(TYPES[name].canonical.format(f"o{n}") for n, name in enumerate(names))
+        return Query(f"SELECT {shown} FROM (SELECT DISTINCT {inner} {tail}) AS q", risky=risky)
+
+    def _distinct_call(self, values: Expressions) -> tuple[str, str]:
+        function, names = self._random.choice((("count", tuple(TYPES)), ("sum", INTEGERS), ("avg", INTEGERS)))
+        return f"{function}(DISTINCT {values.make(self._random.choice(names), self._random.randint(0, 1))})", "{}"
 
     def _call(self, values: Expressions) -> tuple[str, str]:
         random = self._random

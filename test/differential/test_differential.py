@@ -45,8 +45,12 @@ def test_forced_equals_off(new_cluster, pytestconfig, capsys, mode):
 
 def test_it_fails_without_the_caches_lsn_check(new_cluster):
     settings = {"millrace.cache_size": CACHE_SIZES["warm"], "millrace.test_omit": "cache_lsn_check"}
-    failures = run(new_cluster({**settings, "shared_buffers": "4MB"}), 21, 6 * ROUND, 2, use_cache=True).failures
-    assert any("only forced" in failure or "only off" in failure for failure in failures), failures
+    # Few rounds read a stale range, and which do changes with the generator.
+    runs = (
+        run(new_cluster({**settings, "shared_buffers": "4MB"}), seed, 10 * ROUND, 2, use_cache=True)
+        for seed in range(1, 100, 10)
+    )
+    assert any("only forced" in failure or "only off" in failure for each in runs for failure in each.failures)
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def test_query_shapes(db, sql, hashing):
 @pytest.mark.parametrize(
     "tail",
     [
-        "count(DISTINCT shop) FROM sales WHERE paid",
+        "count(DISTINCT shop), count(*) FROM sales WHERE paid",
         "string_agg(note, ',' ORDER BY id) FROM sales WHERE shop = 11",
         "percentile_disc(0.5) WITHIN GROUP (ORDER BY price) FROM sales WHERE paid",
         "units, code, sum(price) FROM sales WHERE paid GROUP BY ROLLUP (units, code)",

@@ -50,7 +50,11 @@ def test_views(db):
 
 def test_explain_keys(db, numbers):
     keys = set()
-    for sql in ("SELECT id FROM t WHERE v = 1 AND md5(v::text) > ''", "SELECT sum(v) FROM t"):
+    for sql in (
+        "SELECT id FROM t WHERE v = 1 AND md5(v::text) > ''",
+        "SELECT id FROM t ORDER BY v LIMIT 1",
+        "SELECT sum(id) FROM t GROUP BY v HAVING count(*) > 1",
+    ):
         [node] = Plan(json.loads(db.value(f"EXPLAIN (ANALYZE, VERBOSE, FORMAT JSON) {sql}"))[0]["Plan"]).ours
         keys |= set(node)
     rows = table_under("monitoring", "EXPLAIN")

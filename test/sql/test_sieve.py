@@ -144,8 +144,9 @@ def underestimated(db):
     "aggregate", ["sum(price)", "avg(round(price, id % 3))", "min(price)", "count(*) * 10000 + key"]
 )
 def test_a_group_in_several_tables(db, aggregate):
-    plan = check(db, f"SELECT key, max(note), count(*) FROM t GROUP BY key ORDER BY {aggregate} DESC, key LIMIT 9")
-    assert 6007 - plan.pruned_groups < plan.delivered(AGGREGATE), "no group that was kept had several parts"
+    check(db, f"SELECT key, max(note), count(*) FROM t GROUP BY key ORDER BY {aggregate} DESC, key LIMIT 9")
+    plan = check(db, f"SELECT key, max(note), {aggregate} FROM t GROUP BY key HAVING count(*) > 3", most=20000)
+    assert plan.root["Actual Rows"] == 6007 - plan.pruned_groups < plan.delivered(AGGREGATE)
 
 
 @pytest.mark.usefixtures("underestimated")

@@ -66,6 +66,7 @@ class ChunkRun {
  private:
   size_t row_bytes() const { return (program_.host().output.count + 1) * sizeof(Word); }
 
+  uint64_t rows_at_most() const { return result_.scanned + input_.page_rows; }
   size_t output_bytes() const { return counters_.rows * row_bytes() + counters_.bytes; }
 
   void describe_work() {
@@ -185,7 +186,10 @@ class ChunkRun {
       const bool ran = groups.use(lane_, [&](const kernels::GroupTableView& table) {
         work_.groups = table;
         launch();
-        return counters_.deferred > 0;
+        // The groups that found no room are taken to have as many rows each as those that did.
+        const uint64_t rows = std::max<uint64_t>(work_.only != nullptr ? waiting : rows_at_most(), counters_.deferred);
+        const uint64_t placed = std::max<uint64_t>(rows - counters_.deferred, table.capacity);
+        return counters_.deferred == 0 ? 0 : std::max<uint64_t>(rows * table.capacity / placed, 1);
       });
       if (!ran) break;
       tries = counters_.deferred < waiting ? 0 : tries + 1;

@@ -17,6 +17,7 @@ struct ChunkInput {
   uint64_t match_budget;
   bool wants_trial;
   std::vector<kernels::PageRef> pages = {};
+  uint64_t page_rows = 0;  // at most
   std::vector<Range> ranges = {};
   const BlockSet* cached = nullptr;  // the blocks to take from the ranges
 };

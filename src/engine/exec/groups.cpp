@@ -2,7 +2,7 @@
 
 namespace millrace::engine {
 
-bool Groups::use(Lane& lane, const std::function<bool(const kernels::GroupTableView&)>& add) {
+bool Groups::use(Lane& lane, const std::function<uint64_t(const kernels::GroupTableView&)>& add) {
   std::unique_lock lock(mutex_);
   if (tables_.empty() || tables_.back().retired) {
     // The chunks in flight may each retire a table before any backend hears of it.
@@ -22,10 +22,11 @@ bool Groups::use(Lane& lane, const std::function<bool(const kernels::GroupTableV
   Entry& entry = tables_.back();
   ++entry.users;
   lock.unlock();
-  const bool full = add(entry.table->view());
+  const uint64_t needed = add(entry.table->view());
   lock.lock();
   --entry.users;
-  entry.retired |= full;
+  entry.retired |= needed > 0;
+  next_size_ = std::max(next_size_, 4 * needed);
   return true;
 }
 

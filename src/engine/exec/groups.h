@@ -21,8 +21,10 @@ class Groups {
   const GroupShape& shape() const { return shape_; }
   uint64_t limit() const { return limit_; }
 
-  // Calls add(table), which says whether the table is full. False, with no call, if no table can be had.
-  bool use(Lane& lane, const std::function<bool(const kernels::GroupTableView&)>& add);
+  // Calls add(table), which returns 0, or if the table is full a guess at the groups that it would have needed. False,
+  // with no call, if no table can be had.
+  bool use(Lane& lane, const std::function<uint64_t(const kernels::GroupTableView&)>& add);
+
   void retire_current();
   bool needs_draining();
   size_t table_count();

@@ -206,7 +206,9 @@ Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* dir
   for (const auto& [page, rows] : pages) {
     direct_rows += chunk.direct.has(page.block) ? rows : 0;
     filled_rows += filled.has(page.block) ? rows : 0;
-    if (!filled.has(page.block)) input.pages.push_back(page);
+    if (filled.has(page.block)) continue;
+    input.pages.push_back(page);
+    input.page_rows += std::min(rows, positions_per_block(engine_.block_size));
   }
 
   JoinTable* join_table = fed_job_ ? &fed_job_->join(request_.join_table) : nullptr;

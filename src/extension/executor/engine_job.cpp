@@ -129,7 +129,11 @@ EngineJob::State EngineJob::advance() {
   rows_ = {};
   if (state_ == State::kScanning) return sources_.empty() ? leave() : next_chunk(*sources_[0]);
   groups_ = {as<const Word>(link_->control().data), link_->call(Verb::kDrain).value * layout_.group_words};
+  drained_ += static_cast<double>(groups_.size()) / layout_.group_words;
   if (!groups_.empty()) return state_;
+  if (drained_ >= node_plan(castNode(CustomScan, node_.plan)->custom_private).futile_groups) {
+    for (const Source* source : all_sources_) source->leaf.remember(Outlook::kFutile);
+  }
   return state_ == State::kFlushing ? State::kScanning : State::kEnded;
 }
 
@@ -143,16 +147,19 @@ EngineJob::State EngineJob::leave() {
   if (!fallback_.aggregates()) return State::kEnded;
   if (has_work_left()) note_leftovers();
   if (link_->call(Verb::kLeave).value == 0) return State::kEnded;
+  const bool is_sieved = sieve_ && (meeting_ == nullptr || !meeting_->has_leftovers) && sift_groups(*sieve_);
   has_whole_groups_ = node_plan(castNode(CustomScan, node_.plan)->custom_private).keeps_groups_together &&
-                      !layout_.groups.has_hidden_keys() && !has_work_left() &&
-                      link_->call(Verb::kCountGroupTables).value <= 1;
-  if (!sieve_ || (meeting_ != nullptr && meeting_->has_leftovers)) return State::kDraining;
-  if (const std::optional<uint64_t> pruned = sift(*link_, node_, *sieve_, layout_.groups)) {
-    Counters& counters = all_sources_[0]->leaf.counters;
-    ++counters.sieves;
-    counters.pruned_groups += *pruned;
-  }
+                      (is_sieved || (!layout_.groups.has_hidden_keys() && !has_work_left() &&
+                                     link_->call(Verb::kCountGroupTables).value <= 1));
   return State::kDraining;
+}
+
+bool EngineJob::sift_groups(const SieveRecipe& recipe) {
+  const std::optional<uint64_t> pruned = sift(*link_, node_, recipe, layout_.groups);
+  Counters& counters = all_sources_[0]->leaf.counters;
+  counters.sieves += pruned.has_value();
+  counters.pruned_groups += pruned.value_or(0);
+  return pruned.has_value();
 }
 
 void EngineJob::begin_scan(Source& source) {

@@ -32,7 +32,7 @@ class EngineJob {
   void start(Meeting* meeting);
   // Sets the values of a slot. False once the engine has no more.
   bool next(TupleTableSlot* slot);
-  // After the first group: whether the engine's groups are all that there are, each with one partial state.
+  // After the first group: whether the engine's groups are all that there are, each with its states together.
   bool has_whole_groups() const { return has_whole_groups_; }
   void end();
 
@@ -53,6 +53,7 @@ class EngineJob {
   bool has_work_left() const { return std::ranges::any_of(all_sources_, &Source::has_work_left); }
   Recipe recipe_for(const Source& source) const;
   State leave();
+  bool sift_groups(const SieveRecipe& recipe);
   void begin_scan(Source& source);
   State next_chunk(Source& source);
   void end_scan();
@@ -75,6 +76,7 @@ class EngineJob {
   EngineScan* scan_ = nullptr;
   ChunkRows rows_;
   std::span<const Word> groups_;
+  double drained_ = 0;
   bool has_whole_groups_ = false;
 };
 

@@ -31,6 +31,7 @@ struct NodePlan {
   Demand demand = Demand::kMayStop;
   bool keeps_groups_together = false;
   bool prunes = false;
+  double futile_groups = HUGE_VAL;  // with so many, the nodes above would have been quicker without this one
 };
 
 struct LeafPlan {

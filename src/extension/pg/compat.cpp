@@ -136,6 +136,14 @@ List* group_clauses(PlannerInfo* root) {
 #endif
 }
 
+List* distinct_clauses(PlannerInfo* root) {
+#if PG_VERSION_NUM >= 160000
+  return root->processed_distinctClause;
+#else
+  return root->parse->distinctClause;
+#endif
+}
+
 #if PG_VERSION_NUM >= 180000
 int disabled_nodes(const Path* path) { return path->disabled_nodes; }
 void set_disabled_nodes(Path* path, int count) { path->disabled_nodes = count; }

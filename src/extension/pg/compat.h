@@ -59,6 +59,7 @@ bool collates_as_c(Oid collation);
 void count_returned_rows(Relation relation, uint64_t rows);
 uint32 wait_event_for_engine();
 List* group_clauses(PlannerInfo* root);
+List* distinct_clauses(PlannerInfo* root);
 // A custom path inherits the disabled nodes of the plans that it really runs.
 int disabled_nodes(const Path* path);
 void set_disabled_nodes(Path* path, int count);

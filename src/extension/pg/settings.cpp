@@ -101,7 +101,8 @@ void define_for_connections() {
                           "The device's own buffer size limits it too.", &chunk_size, chunk_size, 1, (1 << 30) / BLCKSZ,
                           PGC_USERSET, GUC_UNIT_BLOCKS | GUC_EXPLAIN, nullptr, nullptr, nullptr);
   DefineCustomIntVariable(
-      "millrace.work_mem", "Sets the engine's memory for one plan node's join tables, and for its groups.",
+      "millrace.work_mem",
+      "Sets the engine's memory for one plan node's join tables, for its groups, and for sifting those.",
       "Larger join tables are left to PostgreSQL, and more groups are flushed as partial results.", &work_mem, work_mem,
       kLeastMemory, MAX_KILOBYTES, PGC_USERSET, GUC_UNIT_KB | GUC_EXPLAIN, nullptr, nullptr, nullptr);
 }

@@ -46,7 +46,10 @@ Obstacle describe_call(const char* subject, Expr* call, bool is_listed) {
 Obstacle describe_aggregate(Aggref* call, const char* place) {
   const char* subject = psprintf("aggregate %s%s", format_procedure(call->aggfnoid), place);
   if (call->aggdistinct != NIL) {
-    return {psprintf("%s has DISTINCT", subject), "Group by its argument in a subquery, and aggregate that."};
+    return {
+        psprintf("%s has DISTINCT, beside an aggregate that counts duplicates or over values that cannot be grouped",
+                 subject),
+        "Group by its argument in a subquery, and aggregate that."};
   }
   if (call->aggorder != NIL)
     return {psprintf("%s has ORDER BY", subject), "Leave the order out if it does not matter."};

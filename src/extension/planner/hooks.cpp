@@ -61,6 +61,7 @@ void on_join(PlannerInfo* root, RelOptInfo* rel, RelOptInfo* outer, RelOptInfo* 
 
 void on_upper(PlannerInfo* root, UpperRelationKind stage, RelOptInfo* input, RelOptInfo* rel, void* extra) {
   if (next_upper_hook != nullptr) next_upper_hook(root, stage, input, rel, extra);
+  if (stage == UPPERREL_DISTINCT) return add_distinct_paths(root, input, rel);
   if (stage != UPPERREL_GROUP_AGG) return;
   open_note(Step::kAggregate, root, input);
   add_aggregate_paths(root, input, rel, static_cast<GroupPathExtraData*>(extra));

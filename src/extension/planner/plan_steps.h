@@ -17,5 +17,11 @@ struct JoinSides {
 void add_scan_paths(PlannerInfo* root, RelOptInfo* rel, RangeTblEntry* entry);
 void add_join_paths(const JoinSides& join);
 void add_aggregate_paths(PlannerInfo* root, RelOptInfo* input, RelOptInfo* rel, GroupPathExtraData* extra);
+void add_distinct_paths(PlannerInfo* root, RelOptInfo* input, RelOptInfo* rel);
+
+// For aggregates with DISTINCT. False if some aggregate counts its duplicates. `partial_target` has the keys, the
+// aggregates, and the other columns that are read above them.
+bool add_deduplicating_paths(PlannerInfo* root, RelOptInfo* input, RelOptInfo* rel, GroupPathExtraData* extra,
+                             const PathTarget* partial_target);
 
 }  // namespace millrace

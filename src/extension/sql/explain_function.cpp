@@ -183,8 +183,8 @@ class Report {
       return {"the query asks how values are stored, as pg_column_size() does", "Ask that in a query of its own."};
     if (step == Step::kJoin)
       return {"neither side is a table or join that the engine could do whole", "See the rows above."};
-    if (tree.root != nullptr && tree.root->parse->distinctClause != NIL)
-      return {"DISTINCT is left to PostgreSQL", "Write it as GROUP BY."};
+    if (tree.root != nullptr && tree.root->parse->distinctClause != NIL && tree.is_aggregated)
+      return {"DISTINCT over groups is left to PostgreSQL", "Leave it out if the groups differ anyway."};
     return {"its input is not a table or join that the engine could do whole", "See the rows above."};
   }
 
