@@ -47,8 +47,8 @@ def test_it_fails_without_the_caches_lsn_check(new_cluster):
     settings = {"millrace.cache_size": CACHE_SIZES["warm"], "millrace.test_omit": "cache_lsn_check"}
     # Few rounds read a stale range, and which do changes with the generator.
     runs = (
-        run(new_cluster({**settings, "shared_buffers": "4MB"}), seed, 10 * ROUND, 2, use_cache=True)
-        for seed in range(1, 100, 10)
+        run(new_cluster({**settings, "shared_buffers": "4MB"}), seed, 4 * ROUND, 2, use_cache=True)
+        for seed in range(17, 117, 4)
     )
     assert any("only forced" in failure or "only off" in failure for each in runs for failure in each.failures)
 
