@@ -216,3 +216,14 @@ def test_many_wide_groups_are_kept(db):
     db.execute("CREATE TABLE t AS SELECT repeat(md5(g::text), 4) AS key, g FROM generate_series(1, 70000) AS g")
     db.set({"millrace.work_mem": "256MB"})
     assert check(db, "SELECT key, max(key) FROM t GROUP BY key HAVING sum(g) > 9", most=70000).pruned_groups == 9
+
+
+def test_a_limit_that_grows_when_a_cursor_is_rewound(db):
+    db.execute("""
+        BEGIN; SET LOCAL test.count = 2;
+        DECLARE c SCROLL CURSOR FOR
+        SELECT weight FROM sales GROUP BY 1 ORDER BY 1 LIMIT current_setting('test.count')::int""")
+    assert len(db.rows("FETCH ALL c")) == 2
+    db.execute("SET LOCAL test.count = 6; MOVE ABSOLUTE 0 IN c")
+    assert len(db.rows("FETCH ALL c")) == 6
+    db.execute("COMMIT")

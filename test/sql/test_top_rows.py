@@ -85,6 +85,20 @@ def test_ties_are_all_kept(db):
 
 
 @pytest.mark.parametrize(
+    "inner",
+    [
+        "SELECT units, id FROM sales",
+        "SELECT DISTINCT units, id FROM sales",
+        "SELECT units, id FROM sales GROUP BY 1, 2",
+    ],
+)
+def test_ties_in_another_key_than_the_sorts(db, inner):
+    sql = f"SELECT * FROM ({inner} ORDER BY id) AS q WHERE units = 1 ORDER BY units FETCH FIRST 3 ROWS WITH TIES"
+    plan = db.compare(sql)
+    assert plan.in_engine and plan.root["Actual Rows"] == 2223
+
+
+@pytest.mark.parametrize(
     "sql",
     [
         "SELECT id FROM sales ORDER BY price, id LIMIT ALL",

@@ -63,8 +63,10 @@ Needs needs_of(std::initializer_list<void*> expressions) {
   return needs;
 }
 
-// A Sort that has kept its rows does not ask for them again when only the count has changed.
-bool is_fixed(Node* count) { return !may_have_effects(count) && needs_of({count}).parameters == nullptr; }
+// A node that has kept its rows does not ask for them again when only the count has changed.
+bool is_fixed(Node* count) {
+  return !contain_mutable_functions(count) && !contain_subplans(count) && needs_of({count}).parameters == nullptr;
+}
 
 void descend(Plan* plan, Pruning pruning);
 
@@ -113,19 +115,36 @@ void descend(Plan* plan, Pruning pruning) {
     pruning.attach_to(castNode(CustomScan, plan));
 }
 
+// A column in which the rows that a LIMIT adds WITH TIES equal its last.
+struct Ties {
+  AttrNumber column;
+  Oid equality;
+  Oid collation;
+};
+
 // Only so many of this plan's rows are wanted, in the order in which it gives them.
-void find_sorts(Plan* plan, Pruning pruning) {
-  if (plan == nullptr) return;
+void find_sorts(Plan* plan, Pruning pruning, std::optional<Ties> ties) {
+  if (plan == nullptr || plan->qual != NIL) return;
   check_stack_depth();
-  if (IsA(plan, MergeAppend)) {
-    for (Plan* member : items<Plan>(castNode(MergeAppend, plan)->mergeplans)) find_sorts(member, pruning);
-  } else if (IsA(plan, Result) || (IsA(plan, GatherMerge) && !needs_of({pruning.count, pruning.offset}).leader)) {
-    if (plan->qual == NIL) find_sorts(outerPlan(plan), pruning);
-  } else if (IsA(plan, Sort)) {
+  if (IsA(plan, Sort)) {
     const Sort* sort = castNode(Sort, plan);
+    // The Sort may be a subquery's, if the LIMIT's own keys are constant.
+    if (ties && (ties->column != sort->sortColIdx[0] || ties->collation != sort->collations[0] ||
+                 ties->equality != get_equality_op_for_ordering_op(sort->sortOperators[0], nullptr)))
+      return;
     Expr* key = items<TargetEntry>(plan->targetlist)[sort->sortColIdx[0] - 1]->expr;
     pruning.top = {key, sort->sortOperators[0], sort->collations[0], sort->nullsFirst[0], 0};
-    descend(outerPlan(plan), pruning);
+    return descend(outerPlan(plan), pruning);
+  }
+  if (ties) {
+    const Expr* column = items<TargetEntry>(plan->targetlist)[ties->column - 1]->expr;
+    if (!IsA(column, Var)) return;
+    ties->column = castConstNode(Var, column)->varattno;
+  }
+  if (IsA(plan, MergeAppend)) {
+    for (Plan* member : items<Plan>(castNode(MergeAppend, plan)->mergeplans)) find_sorts(member, pruning, ties);
+  } else if (IsA(plan, Result) || (IsA(plan, GatherMerge) && !needs_of({pruning.count, pruning.offset}).leader)) {
+    find_sorts(outerPlan(plan), pruning, ties);
   }
 }
 
@@ -160,8 +179,13 @@ void prune_below(Plan* plan) {
   if (IsA(plan, Agg) && plan->qual != NIL) return descend_from_groups(castNode(Agg, plan), {});
   if (!IsA(plan, Limit)) return;
   const Limit* limit = castNode(Limit, plan);
-  if (limit->limitCount != nullptr && is_fixed(limit->limitCount) && is_fixed(limit->limitOffset))
-    find_sorts(outerPlan(plan), {as<Expr>(limit->limitCount), as<Expr>(limit->limitOffset)});
+  const bool has_ties = limit->limitOption == LIMIT_OPTION_WITH_TIES;
+  if (limit->limitCount == nullptr || !is_fixed(limit->limitCount) || !is_fixed(limit->limitOffset) ||
+      (has_ties && limit->uniqNumCols == 0))
+    return;
+  find_sorts(outerPlan(plan), {as<Expr>(limit->limitCount), as<Expr>(limit->limitOffset)},
+             has_ties ? std::optional(Ties{limit->uniqColIdx[0], limit->uniqOperators[0], limit->uniqCollations[0]})
+                      : std::nullopt);
 }
 
 }  // namespace millrace
