@@ -19,20 +19,25 @@ FEW = 20000 // 2
         f"SELECT DISTINCT note COLLATE {NOT_C}, id % 3 FROM sales ORDER BY 1, 2",
         "SELECT DISTINCT weight, units, units, 7 FROM sales WHERE units = 2",
         "SELECT DISTINCT price FROM sales WHERE id < 0",
-        "SELECT DISTINCT name, variant FROM sales JOIN shops USING (shop) LEFT JOIN items USING (item) WHERE region = 1",
+        """SELECT DISTINCT name, variant
+           FROM sales JOIN shops USING (shop) LEFT JOIN items USING (item) WHERE region = 1""",
         "SELECT count(*) FROM (SELECT DISTINCT shop, units FROM sales) AS q",
         "SELECT count(DISTINCT shop) FROM sales",
         "SELECT count(DISTINCT shop), sum(DISTINCT units) FROM sales WHERE id < 0",
         "SELECT count(DISTINCT 1), count(DISTINCT paid) FROM sales",
-        "SELECT count(DISTINCT shop), sum(DISTINCT units), avg(DISTINCT units), max(shop + 1), bool_and(paid) FROM sales",
+        """SELECT count(DISTINCT shop), sum(DISTINCT units), avg(DISTINCT units), max(shop + 1), bool_and(paid)
+           FROM sales""",
         "SELECT code, count(DISTINCT note), count(DISTINCT code) FROM sales GROUP BY code",
-        "SELECT units + 1, count(DISTINCT date_trunc('month', day::timestamp)) FROM sales GROUP BY units + 1 ORDER BY 1 DESC",
+        """SELECT units + 1, count(DISTINCT date_trunc('month', day::timestamp))
+           FROM sales GROUP BY units + 1 ORDER BY 1 DESC""",
         "SELECT units, count(DISTINCT shop) FROM sales WHERE units = 3 GROUP BY units",
         "SELECT units, count(DISTINCT units), max(units) FROM sales WHERE units = 3 GROUP BY units",
         "SELECT units, count(DISTINCT shop) FROM sales WHERE units = 99 GROUP BY units",
-        "SELECT paid, string_agg(DISTINCT note, ',' ORDER BY note DESC), array_agg(DISTINCT units) FROM sales GROUP BY paid",
+        """SELECT paid, string_agg(DISTINCT note, ',' ORDER BY note DESC), array_agg(DISTINCT units)
+           FROM sales GROUP BY paid""",
         f"SELECT min(note COLLATE {NOT_C}), count(DISTINCT units) FROM sales",
-        "SELECT count(DISTINCT 100 / units) FILTER (WHERE units <> 0), count(DISTINCT note) FILTER (WHERE paid) FROM sales",
+        """SELECT count(DISTINCT 100 / units) FILTER (WHERE units <> 0), count(DISTINCT note) FILTER (WHERE paid)
+           FROM sales""",
         "SELECT shop FROM sales WHERE id < 9000 GROUP BY shop HAVING count(DISTINCT note) < 30 ORDER BY 1 LIMIT 4",
         "SELECT region, rank() OVER (ORDER BY count(DISTINCT shop)) FROM sales JOIN shops USING (shop) GROUP BY region",
     ],

@@ -37,7 +37,7 @@ class PartialGroups {
   std::pair<uint32_t, Repr> key_at(uint32_t output) const { return {outputs_[output].word, outputs_[output].repr}; }
 
   // A key, or an aggregate as Finalize Aggregate would give it. Invalid if the device cannot finish it.
-  Value finish(Builder& builder, GroupValues& values, uint32_t output) const;
+  Value finish(Builder& builder, GroupValues& values, uint32_t number) const;
 
  private:
   // The words of an exact sum; with a wide argument, of its two limbs.
