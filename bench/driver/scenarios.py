@@ -117,23 +117,41 @@ class Scenarios:
         both = {"search_path": "tpch", **self._every_core}
         with self._on({**OFF, **both}) as plain:
             baselines = [
-                None if options.no_baseline else self._time_baseline(plain, query, _nothing) for query in queries
+                None
+                if options.no_baseline
+                else measure_within(plain, query, options.baseline_repeat or 1, options.baseline_limit, _nothing)
+                for query in queries
             ]
+            for name, place, settings in (("tpch", "streaming", STREAMING), ("tpch-cached", "cached", {})):
+                title = f"derived from TPC-H at scale {options.tpch_scale:g}, {place}, beside DuckDB {peer.version}"
+                with self._section(name, title, reference="DuckDB") as section, self._on({**settings, **both}) as db:
+                    section.facts["duckdb"] = peer.version
+                    for query, off, (reference, rows) in zip(queries, baselines, peers, strict=True):
+                        self._beside_peer(plain, db, query, off, reference, rows)
 
-        for name, place, settings in (("tpch", "streaming", STREAMING), ("tpch-cached", "cached", {})):
-            title = f"derived from TPC-H at scale {options.tpch_scale:g}, {place}, beside DuckDB {peer.version}"
-            with self._section(name, title, reference="DuckDB") as section, self._on({**settings, **both}) as db:
-                section.facts["duckdb"] = peer.version
-                for query, off, (reference, rows) in zip(queries, baselines, peers, strict=True):
-                    first = measure_within(db, query, 1, options.baseline_limit, _nothing)
-                    if first.timed_out:
-                        self._report.add(query.name, None, off, first, reference, db.explain(query.sql, analyze=False))
-                        continue
-                    # The second run is the last warm-up too: the first has filled the cache, and may change the plan.
-                    agrees = tpch.same_rows(db.rows(query.sql), rows)
-                    on = measure(db, query, options.repeat)
-                    on.digests = sorted({*first.digests, *on.digests})
-                    self._add(db, query, off, on, Timing(reference.runs_ms, on.digests if agrees else ["DuckDB's"]))
+    def _beside_peer(
+        self,
+        plain: Session,
+        db: Session,
+        query: Query,
+        off: Timing | None,
+        peer: Timing,
+        rows: list[tuple[object, ...]],
+    ) -> None:
+        options = self._options
+        first = measure_within(db, query, 1, options.baseline_limit, _nothing)
+        if first.timed_out:
+            self._report.add(query.name, None, off, first, peer, db.explain(query.sql, analyze=False))
+            return
+        # This is a second warm-up too: the first has filled the cache, which may change the plan.
+        agrees = tpch.same_rows(db.rows(query.sql), rows)
+        if off is None or off.timed_out or options.baseline_repeat:
+            on = measure(db, query, options.repeat)
+        else:
+            # Many of these queries gain little, and a drift of the machine's speed would decide which side wins.
+            off, on = in_turns(options.repeat, partial(measure, plain, query, 1), partial(measure, db, query, 1))
+        on.digests = sorted({*first.digests, *on.digests})
+        self._add(db, query, off, on, Timing(peer.runs_ms, on.digests if agrees else ["DuckDB's"]))
 
     def overhead(self) -> None:
         self._report.add_figures("overhead", measure_overhead(self._server))
