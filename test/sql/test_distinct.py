@@ -110,9 +110,10 @@ def test_the_planner_does_not_guess_at_duplicates(db):
     assert not db.explain("SELECT count(DISTINCT id) FROM t").providers
 
 
-def test_the_planner_learns_that_there_are_no_duplicates(db):
+@pytest.mark.parametrize("sql", ["SELECT count(DISTINCT id) FROM t", "SELECT DISTINCT id FROM t"])
+def test_the_planner_learns_that_there_are_no_duplicates(db, sql):
     db.execute("CREATE TABLE t AS SELECT generate_series(1, 400000) AS id; ALTER TABLE t ALTER id SET (n_distinct = 9)")
     make_visible(db, "t")
     db.set({"millrace.force": "off"})
-    first, second = (db.explain("SELECT count(DISTINCT id) FROM t") for _ in range(2))
+    first, second = (db.explain(sql) for _ in range(2))
     assert first.in_engine and not second.providers

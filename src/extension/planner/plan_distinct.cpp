@@ -107,7 +107,9 @@ void add_distinct_paths(PlannerInfo* root, RelOptInfo* input, RelOptInfo* rel) {
   if (const std::optional<Refusal> refusal = refusal_of(candidates->serial.recipe(Sink::kGroups, target->exprs)))
     return note_refusal(*refusal);
   const double groups = estimate_distinct(root, input, get_sortgrouplist_exprs(clauses, root->parse->targetList));
-  const Grouping grouping{root, input, rel, target, target, clauses, AGG_HASHED, groups};
+  Grouping grouping{root, input, rel, target, target, clauses, AGG_HASHED, groups};
+  // The costs hold for as many groups as were expected.
+  grouping.futile_groups = std::max(input->rows / 2, 4 * grouping.likely_groups());
   grouping.offer(*candidates,
                  [&](const Candidate& candidate) { return grouping.make_final_path(candidate, target, NIL); });
 }
