@@ -101,7 +101,8 @@ RoutedTable Leaf::for_engine(bool may_stop) {
   if (!settings::adapts()) return table;
   table.rates = planned().rates;
   table.fill_blocks = planned().fill_blocks;
-  table.is_tentative = may_stop || planned().assumed != Outlook::kLight;
+  table.may_stop = may_stop;
+  table.may_be_futile = planned().assumed != Outlook::kLight;
   return table;
 }
 

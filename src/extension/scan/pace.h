@@ -22,6 +22,9 @@ class Pace {
     fitting_blocks_ = std::min(fitting_blocks_, blocks);
   }
 
+  // Whatever is in flight when rows start to come back is wasted, so it stays a fraction of what has been done.
+  void stake_little() { stakes_little_ = true; }
+
   // Each row that reaches an unset late value is handed back, so chunks start at one block while any is unset.
   void on_late_values_unset() { wary_blocks_ = 1; }
   void on_late_values_set() { wary_blocks_ = kUnlimited; }
@@ -40,6 +43,7 @@ class Pace {
     if (result.hurried) unhurried_blocks_ = std::min(unhurried_blocks_, std::max(blocks / 8, 1U));
     if (result.matches > match_budget_ || result.hurried) blocks == 1 ? on_hopeless_block() : on_overflow(blocks);
     blocks_ += blocks;
+    if (stakes_little_) window_ = std::min<uint64_t>(window_, 1 + blocks_ / (kDonePerStake * blocks));
   }
 
   void on_overflow(uint32_t blocks) { fitting_blocks_ = std::min(fitting_blocks_, std::max(blocks / 8, 1U)); }
@@ -57,6 +61,7 @@ class Pace {
   static constexpr uint64_t kMostWaitingBytes = 4 * uint64_t{kResultBytes};
   // A late value that no row of so many blocks has reached is no reason to go slowly.
   static constexpr uint32_t kWaryBlocks = 64;
+  static constexpr uint64_t kDonePerStake = 4;
 
   bool is_wary() const { return wary_blocks_ < kWaryBlocks; }
 
@@ -70,6 +75,7 @@ class Pace {
   uint32_t full_window_;
   uint64_t match_budget_;
   uint32_t window_;
+  bool stakes_little_ = false;
   uint32_t wary_blocks_ = kUnlimited;
   uint32_t fitting_blocks_ = kUnlimited;
   uint32_t unhurried_blocks_ = kUnlimited;

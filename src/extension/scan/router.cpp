@@ -78,7 +78,8 @@ Router::Router(Link& link, RoutedTable table, ScanRequest request, bool gives_ro
   abandoned_ = begun.status == Status::kRefused;
   if (abandoned_) return;
   if (table.rates) burden_.emplace(*table.rates);
-  if (table.is_tentative) pace_.start_with(range_blocks_);
+  if (table.may_stop || table.may_be_futile) pace_.start_with(range_blocks_);
+  if (table.may_be_futile) pace_.stake_little();
   const auto runs = static_cast<uint32_t>(begun.value);
   std::memcpy(cached_.extend(runs), link_.control().data, runs * sizeof(CachedRun));
   table_.counters->fallback_scans -= table_.counters->fallback_scans > 0;

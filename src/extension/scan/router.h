@@ -21,9 +21,10 @@ struct RoutedTable {
   Snapshot snapshot;
   Claims* claims;
   Counters* counters;
-  BlockNumber family_blocks = 0;             // as in ScanRequest
-  std::optional<ScanRates> rates = {};       // if set, the backend takes the blocks that the engine is no help with
-  bool is_tentative = false;                 // the scan may be stopped early, or turn out futile
+  BlockNumber family_blocks = 0;        // as in ScanRequest
+  std::optional<ScanRates> rates = {};  // if set, the backend takes the blocks that the engine is no help with
+  bool may_stop = false;
+  bool may_be_futile = false;
   BlockNumber fill_blocks = MaxBlockNumber;  // about how many more it may add to the cache
 };
 
