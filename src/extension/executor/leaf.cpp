@@ -20,6 +20,30 @@ extern "C" {
 }
 
 namespace millrace {
+namespace {
+
+// Null unless every target is a user's column.
+int* columns_picked_by(const List* targets) {
+  int* picked = palloc_array(int, list_length(targets));
+  for (const TargetEntry* target : items<TargetEntry>(targets)) {
+    if (!IsA(target->expr, Var) || castNode(Var, target->expr)->varattno <= 0) return nullptr;
+    picked[target->resno - 1] = castNode(Var, target->expr)->varattno - 1;
+  }
+  return picked;
+}
+
+// Under an aggregate, PostgreSQL's own scan does not project at all. A custom scan must, so it has to be quick.
+TupleTableSlot* pick_columns(const TupleTableSlot* row, const int* picked, TupleTableSlot* result) {
+  ExecClearTuple(result);
+  const int count = result->tts_tupleDescriptor->natts;
+  for (int i = 0; i < count; ++i) {
+    result->tts_values[i] = row->tts_values[picked[i]];
+    result->tts_isnull[i] = row->tts_isnull[picked[i]];
+  }
+  return ExecStoreVirtualTuple(result);
+}
+
+}  // namespace
 
 Bitmapset* attributes_read(Node* expressions, Index relation, int attribute_count) {
   Bitmapset* shifted = nullptr;
@@ -52,6 +76,7 @@ void Leaf::begin() {
   const Bitmapset* outputs = attributes_read(as_node(plan()->scan.plan.targetlist), plan()->scan.scanrelid, count);
   projected = std::max(bms_prev_member(outputs, -1), 0);
   attributes = bms_add_members(attributes_read(as_node(quals), plan()->scan.scanrelid, count), outputs);
+  picked = columns_picked_by(plan()->scan.plan.targetlist);
   virtual_row = state.ss.ss_ScanTupleSlot;
   std::fill_n(virtual_row->tts_isnull, count, true);
 
@@ -154,9 +179,10 @@ TupleTableSlot* Leaf::evaluate(TupleTableSlot* row) {
   // WHERE CURRENT OF looks for a cursor's row there.
   state.ss.ss_ScanTupleSlot = row;
   if (node()->ps_ProjInfo == nullptr) return row;
+  if (row != virtual_row) slot_getsomeattrs(row, projected);
+  if (picked != nullptr) return pick_columns(row, picked, node()->ps_ResultTupleSlot);
   // The executor has prepared the projection, for a virtual slot.
   if (row != virtual_row) {
-    slot_getsomeattrs(row, projected);
     for (int i = 0; i < projected; ++i) {
       virtual_row->tts_values[i] = row->tts_values[i];
       // The engine's rows never overwrite a dropped column, and a whole-row reference would follow its old pointer.

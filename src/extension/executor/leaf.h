@@ -16,6 +16,7 @@ struct Leaf {
   List* device_quals;
   Bitmapset* attributes;  // that the quals and the target list read
   int projected;          // the last that the target list reads
+  int* picked;            // if the target list is plain columns, the index of each
   TupleTableSlot* virtual_row;
   HeapReader* heap;
   bool is_in_totals;

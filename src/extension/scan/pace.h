@@ -1,7 +1,10 @@
 // How much a router asks for at once. Each rule guards against wasted work, and none affects the answer.
 #pragma once
 
-#include "extension/pg/compat.h"
+#include <algorithm>
+#include <cstdint>
+
+#include "protocol/mailbox.h"
 
 namespace millrace {
 
