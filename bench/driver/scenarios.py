@@ -117,10 +117,7 @@ class Scenarios:
         both = {"search_path": "tpch", **self._every_core}
         with self._on({**OFF, **both}) as plain:
             baselines = [
-                None
-                if options.no_baseline
-                else measure_within(plain, query, options.baseline_repeat or 1, options.baseline_limit, _nothing)
-                for query in queries
+                None if options.no_baseline else self._time_baseline(plain, query, 1, _nothing) for query in queries
             ]
             for name, place, settings in (("tpch", "streaming", STREAMING), ("tpch-cached", "cached", {})):
                 title = f"derived from TPC-H at scale {options.tpch_scale:g}, {place}, beside DuckDB {peer.version}"
@@ -209,9 +206,9 @@ class Scenarios:
         timing = measure(db, query, self._options.repeat, before_each)
         return Timing(timing.runs_ms, sorted({*first.digests, *timing.digests}))
 
-    def _time_baseline(self, db: Session, query: Query, before_each: Callable[[], object]) -> Timing:
+    def _time_baseline(self, db: Session, query: Query, repeat: int, before_each: Callable[[], object]) -> Timing:
         options = self._options
-        return measure_within(db, query, options.baseline_repeat or options.repeat, options.baseline_limit, before_each)
+        return measure_within(db, query, options.baseline_repeat or repeat, options.baseline_limit, before_each)
 
     def _baseline(self, place: str | None, query: Query, before_each: Callable[[], object] = _nothing) -> Timing | None:
         """PostgreSQL alone on every core. It is measured once for each `place`, or every time if that is None."""
@@ -228,7 +225,7 @@ class Scenarios:
         with server.connect({**OFF, **self._every_core}) as db:
             # Left to itself, the planner adds one worker for each tripling of the table's size.
             db.execute(f"BEGIN; ALTER TABLE {query.fact} SET (parallel_workers = {options.cores - 1})")
-            timing = self._time_baseline(db, query, before_each)
+            timing = self._time_baseline(db, query, options.repeat, before_each)
             db.execute("ROLLBACK")
         if place:
             server.note(key, asdict(timing))
