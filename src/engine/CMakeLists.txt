@@ -26,7 +26,7 @@ if(MILLRACE_CUDA AND CMAKE_CUDA_COMPILER)
   # CMake before 3.25.2 does not know that nvcc speaks C++20.
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20 CACHE INTERNAL "")
   find_package(CUDAToolkit 12.8 REQUIRED)
-  add_library(engine_cuda OBJECT device/cuda_kernels.cu device/cuda_moves.cu)
+  add_library(engine_cuda OBJECT device/cuda_kernels.cu device/cuda_moves.cu device/cuda_sorts.cu)
   millrace_part(engine_cuda protocol kernels engine)
   target_compile_options(engine_cuda PRIVATE --fmad=false --expt-relaxed-constexpr -lineinfo --threads=0
                          $<$<BOOL:${MILLRACE_WERROR}>:--Werror=all-warnings>)

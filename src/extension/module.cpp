@@ -6,6 +6,7 @@
 #include "extension/executor/nodes.h"
 #include "extension/pg/settings.h"
 #include "extension/planner/hooks.h"
+#include "extension/stages/query_node.h"
 #include "extension/stats/counters.h"
 #include "extension/stats/history.h"
 #include "extension/stats/progress.h"
@@ -53,7 +54,7 @@ void initialize() {
   settings::define();
   next_request_hook = std::exchange(shmem_request_hook, request_shared_memory);
   next_startup_hook = std::exchange(shmem_startup_hook, create_shared_memory);
-  for (const CustomScanMethods* plan : {&kScanPlan, &kSourcePlan, &kJoinPlan, &kAggregatePlan})
+  for (const CustomScanMethods* plan : {&kScanPlan, &kSourcePlan, &kJoinPlan, &kAggregatePlan, &kQueryPlan})
     RegisterCustomScanMethods(plan);
   install_planner_hooks();
   install_executor_hook();

@@ -30,8 +30,8 @@ MILLRACE_SHARED T atomic_add(T& target, T value) {
 }
 
 template <class T>
-MILLRACE_SHARED void atomic_or(T& target, T value) {
-  Atomic<T>(target).fetch_or(value, order::memory_order_relaxed);
+MILLRACE_SHARED T atomic_or(T& target, T value) {
+  return Atomic<T>(target).fetch_or(value, order::memory_order_relaxed);
 }
 
 template <class T>

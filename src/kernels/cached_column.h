@@ -8,7 +8,7 @@
 namespace millrace::kernels {
 
 // A code is a distance from `base`, or an index into `dictionary`. The two highest codes of a width below 8 are
-// NULL and kUnfit; a width of 8 holds the Words themselves.
+// NULL and kUnfit; any greater width is the distance from one Word to the next.
 struct CachedColumn {
   const uint8_t* codes;
   const Word* dictionary;
@@ -35,7 +35,7 @@ struct CachedColumn {
     } else if (width == 4) {
       visit([=](uint32_t row) { return self.distance_at<uint32_t>(row); });
     } else {
-      visit([=](uint32_t row) { return reinterpret_cast<const Word*>(self.codes)[row]; });
+      visit([=](uint32_t row) { return *reinterpret_cast<const Word*>(self.codes + size_t{row} * self.width); });
     }
   }
 };

@@ -65,6 +65,7 @@ struct Evaluation {
   Contest contest;
   uint8_t* output;
   uint32_t output_size;
+  bool omits_positions;  // of the output rows, which take a search to find
 
   // Sets of positions.
   uint32_t* marks;       // handed back

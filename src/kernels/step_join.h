@@ -15,8 +15,7 @@ MILLRACE_SHARED bool needs_match(const Join& join) {
 
 // Whether a row may have to see more than its first candidate.
 MILLRACE_SHARED bool loops(const Join& join, const JoinTableView& table) {
-  return table.duplicates != nullptr &&
-         (join.has_residual || join.kind == JoinKind::kInner || join.kind == JoinKind::kLeft);
+  return table.duplicates != nullptr && (join.has_residual || passes_every_match(join.kind));
 }
 
 template <class Batch>
@@ -25,10 +24,21 @@ MILLRACE_SHARED void probe(const Batch& batch, uint32_t index) {
   const JoinTableView table = batch.work.joins[index];
   Word* candidate = batch.out(join.candidate);
   const bool keep_unmatched = !needs_match(join);
+  const Input first = batch.in(join.keys[0]);
+  if (table.presence != nullptr && !keep_unmatched) {
+    batch.rows.keep([&](uint32_t row) {
+      if (is_poison(first[row])) [[unlikely]]
+        return batch.hand_back(row, first[row]);
+      return table.may_have(first[row]);
+    });
+  }
   if (table.direct) {
-    const Input key = batch.in(join.keys[0]);
     batch.rows.assign(candidate, [&](uint32_t row) -> Word {
-      return is_poison(key[row]) ? key[row] : key[row] == kNull ? 0 : table.find_directly(key[row]);
+      return is_poison(first[row]) ? first[row] : first[row] == kNull ? 0 : table.find_directly(first[row]);
+    });
+  } else if (table.buckets == nullptr) {
+    batch.rows.assign(candidate, [&](uint32_t row) -> Word {
+      return is_poison(first[row]) ? first[row] : table.may_have(first[row]);
     });
   } else {
     batch.rows.each_in_turn([&](uint32_t row) {
@@ -73,15 +83,16 @@ MILLRACE_SHARED void match(const Batch& batch, Instruction instruction) {
   batch.rows.keep_in_turn([&](uint32_t row) {
     const Word verdict = candidate[row] == 0 ? 0 : residual[row];
     const bool hit = verdict != 0 && !is_special(verdict);
-    const bool stop = !looping || candidate[row] == 0 || is_poison(verdict) ||
-                      (hit && (kind == JoinKind::kSemi || kind == JoinKind::kAnti));
+    const bool stop = !looping || candidate[row] == 0 || is_poison(verdict) || (hit && !passes_every_match(kind));
     const Word next = stop ? 0 : table.duplicates[candidate[row] - 1];
-    const bool matched = hit || (looping && progress[row] >= kHasMatched);
+    const bool had_matched = looping && progress[row] >= kHasMatched;
+    const bool matched = hit || had_matched;
     progress[row] = next | (matched ? kHasMatched : 0);
     if (is_poison(verdict)) return batch.hand_back(row, verdict);
+    if (kind == JoinKind::kSingle && hit && had_matched) return batch.hand_back(row, kUnfit);
     const bool never_matched = !matched && next == 0;
     if (kind == JoinKind::kAnti) return never_matched;
-    if (kind != JoinKind::kLeft || !never_matched) return hit;
+    if (needs_match(join) || !never_matched) return hit;
     candidate[row] = 0;
     return true;
   });

@@ -15,7 +15,8 @@ MILLRACE_SHARED void emit(const Batch& batch, Instruction instruction) {
   uint64_t at = add_together(work.counters->rows, uint64_t{batch.rows.size()}) * row_bytes;
   batch.rows.each_in_turn([&](uint32_t row) {
     place[row] = at + row_bytes <= work.output_size ? bytes_word(work.output + at, 0) : 0;
-    if (place[row] != 0) *reinterpret_cast<Word*>(work.output + at) = batch.loader.position(row);
+    if (place[row] != 0 && !work.omits_positions)
+      *reinterpret_cast<Word*>(work.output + at) = batch.loader.position(row);
     at += row_bytes;
   });
 }

@@ -7,7 +7,7 @@
 
 #include "protocol/block_set.h"
 #include "protocol/messages.h"
-#include "protocol/sieve.h"
+#include "protocol/stage.h"
 #include "protocol/testing.h"
 
 namespace millrace {
@@ -89,6 +89,10 @@ struct Control {
   JobRequest job;
   ScanRequest scan;
   SieveRequest sieve;
+  LegRequest leg;
+  IndexRequest index;
+  CollectRequest collect;
+  ArrangeRequest arrange;
   Program program;
   alignas(64) uint8_t data[kControlBytes];
 };

@@ -34,10 +34,22 @@ enum class Verb : uint8_t {
   kEvict,      // forget the cached columns of Control::scan's table
   kListCache,  // from entry `value` on; answered with a count of CachedColumnInfos in Control::data
   kInspect,    // with a segment's descriptors; answered with a TransportReport in Control::data
+  // Whole queries: see stage.h. Those that make rows or an index give it the number `index`, or answer kTooLarge.
+  kOpenLeg,    // Control::leg; kBeginScan or kBeginRows follows
+  kBeginRows,  // Control::program and data, over kept rows `value`
+  kKeepRows,   // `value` rows in Control::data, of the shape in Control::leg
+  kEndStage,   // with Control::collect if `value` is not 0; answered with a count of rows. No groups may make none.
+  kIndexRows,  // Control::index; answered with a count of distinct keys
+  kArrange,    // Control::arrange
+  kDrop,       // kept rows `index`, and their indexes
+
   // About the chunk in tray `index`; several may be under way.
   kRead,  // with the segment's descriptors if they are not the last ones sent
   kRun,
+  kRunRows,  // the chunk is a *slice*: its `first` and `count` are of kept rows
 };
+
+constexpr bool is_about_chunk(Verb verb) { return verb >= Verb::kRead && verb <= Verb::kRunRows; }
 
 enum class Status : uint8_t {
   kOk,
@@ -46,7 +58,8 @@ enum class Status : uint8_t {
   kReachedLateValues,  // the chunk had no effect; in its trial, rows reached ChunkResult::reached_late_values. For a
                        // sieve, which has ended, they are the value.
   kSifting,            // the sieve has more to do
-  kTooLarge,           // a join table outgrew its memory
+  kTooLarge,           // a join table or a stage outgrew its memory
+  kUnfitResult,        // the request had no effect: a value of its result is one that the device cannot hold
   kRefused,            // the request had no effect: the engine has no room for it, or no longer knows the job
   kPaused,             // in mid-page, in a test build; the real answer follows
   kFailed,             // Reply::text says why

@@ -90,7 +90,19 @@ struct JoinTableShape {
   RowShape row;
 };
 
-enum class JoinKind : uint8_t { kInner, kLeft, kSemi, kAnti };
+enum class JoinKind : uint8_t {
+  kInner,
+  kLeft,
+  kSemi,
+  kAnti,
+  kMark,    // a left join that stops at the first match
+  kSingle,  // a left join that hands back a row with a second match
+};
+
+// Whether a row may go on once for each of its matches.
+MILLRACE_SHARED constexpr bool passes_every_match(JoinKind kind) {
+  return kind == JoinKind::kInner || kind == JoinKind::kLeft || kind == JoinKind::kSingle;
+}
 
 struct Join {
   JoinKind kind;
@@ -144,7 +156,7 @@ constexpr uint32_t state_words(const GroupShape& shape) {
   return words;
 }
 
-enum class Sink : uint8_t { kRows, kGroups, kJoinTable };
+enum class Sink : uint8_t { kRows, kGroups, kJoinTable, kKeptRows };
 
 struct Program {
   Sink sink;
@@ -165,7 +177,7 @@ struct Program {
   Column columns[kMaxColumns];
   Join joins[kMaxJoins];
 
-  RowShape output;  // for kRows and kJoinTable; an output row also starts with the position of its source row
+  RowShape output;  // for any sink but kGroups; an output row also starts with the position of its source row
   GroupShape group;
   Operand group_keys[kMaxGroupKeys];
   Operand arguments[kMaxAccumulators];

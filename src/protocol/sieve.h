@@ -19,10 +19,11 @@ struct GroupValue {
     kFloat4Sum,
     kFloat8Sum,
     kExtreme,
+    kWidenedSum,  // a kSum as a wide numeric
   };
 
   Kind kind;
-  uint8_t key = 0;  // for a kWideSum, the one that holds its scale
+  uint8_t key = 0;  // for a kWideSum, the one that holds its scale; for a kWidenedSum, the scale
   Accumulator extreme = {};
   // These count the words after the keys.
   uint16_t word = 0;

@@ -45,10 +45,10 @@ class Bench {
     for (uint32_t i = 0; i < input.job.join_count; ++i) {
       engine::JoinTable& table = job.join(i);
       if (i < input.inner.size()) {
-        const size_t width = table.shape().row.count;
+        const size_t width = table.rows().shape().count;
         const std::vector<uint8_t> bytes(input.inner[i].bytes.begin(), input.inner[i].bytes.end());
         const size_t count = std::min<size_t>(input.inner[i].count, bytes.size() / sizeof(Word) / width);
-        table.append(worker, count, bytes);
+        table.rows().append(worker, count, bytes);
       }
       table.seal(*worker.lane);
     }

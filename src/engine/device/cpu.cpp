@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <numeric>
 #include <vector>
 
 #include "engine/device/bar.h"
@@ -68,6 +69,25 @@ class CpuLane final : public Lane {
         if (first < pass.count) pass(first, std::min(first + CpuRows::kWidth, pass.count));
       }
     }
+  }
+
+  static void run(const kernels::RunTotals& scan) {
+    std::inclusive_scan(scan.totals, scan.totals + scan.count, scan.totals, scan.add);
+  }
+
+  // An abandoned sort is left unfinished, with every row still there.
+  void run(const kernels::SortRows& sort) { sort_span({sort.ranks, sort.count}, sort.precedes); }
+
+  void sort_span(std::span<kernels::Rank> ranks, const kernels::Precedes& precedes) {
+    constexpr size_t kRowsBetweenLooks = 1 << 18;
+    if (kernels::read_signal(&signal_) == kernels::Signal::kAbandon) return;
+    const auto before = [&](kernels::Rank a, kernels::Rank b) { return precedes(a, b); };
+    if (std::ranges::is_sorted(ranks, before)) return;
+    if (ranks.size() <= kRowsBetweenLooks) return std::sort(ranks.begin(), ranks.end(), before);
+    const size_t half = ranks.size() / 2;
+    std::ranges::nth_element(ranks, ranks.begin() + static_cast<ptrdiff_t>(half), before);
+    sort_span(ranks.first(half), precedes);
+    sort_span(ranks.subspan(half), precedes);
   }
 
   static void run(const CheckPages& check) { check_pages(check); }

@@ -1,6 +1,7 @@
 // How a GPU drives the kernels: a warp to a page or to 128 cached rows, with the registers in shared memory.
 
 #include "engine/device/cuda_kernels.h"
+#include "engine/device/cuda_sorts.h"
 #include "kernels/interpreter.h"
 
 namespace millrace::engine {
@@ -189,6 +190,9 @@ struct Launcher {
       for_each_item_of_several<<<blocks_for(several.longest(), 128), 128, 0, stream>>>(several);
   }
 
+  void operator()(const kernels::SortRows& /*sort*/) const {}
+  void operator()(const kernels::RunTotals& /*scan*/) const {}
+
   void operator()(const CheckPages& check) const {
     check_pages<<<blocks_for(check.count, kWarpsPerBlock), dim3(kWarp, kWarpsPerBlock), 0, stream>>>(check);
   }
@@ -216,6 +220,8 @@ cudaError_t prepare_kernels(size_t shared_bytes) {
 }
 
 cudaError_t launch_kernel(const Kernel& kernel, cudaStream_t stream, size_t shared_bytes) {
+  if (const auto* sort = std::get_if<kernels::SortRows>(&kernel)) return launch_sort(*sort, stream);
+  if (const auto* scan = std::get_if<kernels::RunTotals>(&kernel)) return launch_scan(*scan, stream);
   std::visit(Launcher{stream, shared_bytes}, kernel);
   return cudaGetLastError();
 }

@@ -9,6 +9,7 @@
 #include <variant>
 
 #include "engine/host/posix.h"
+#include "kernels/arrange.h"
 #include "kernels/evaluation.h"
 #include "kernels/join_build.h"
 #include "kernels/sieve.h"
@@ -25,8 +26,10 @@ struct DeviceError : std::runtime_error {
 using Kernel =
     std::variant<kernels::CheckPages, kernels::Evaluation, kernels::ListRows, kernels::Several<kernels::SurveyColumn>,
                  kernels::Several<kernels::PackWords>, kernels::Several<kernels::PackBytes>, kernels::AdoptRows,
-                 kernels::IndexRows, kernels::LinkGroups, kernels::FinishGroups, kernels::KeepGroups,
-                 kernels::PackGroups, kernels::Stamp>;
+                 kernels::SurveyKeys, kernels::MarkKeys, kernels::IndexRows, kernels::ListChains,
+                 kernels::CollectColumn, kernels::RankRows, kernels::SortRows, kernels::PlaceRows, kernels::SeedTotals,
+                 kernels::RunTotals, kernels::NoteEdges, kernels::WriteWindow, kernels::LinkGroups,
+                 kernels::FinishGroups, kernels::KeepGroups, kernels::PackGroups, kernels::Stamp>;
 
 // One thread's queue of work on the device. Its operations happen in order, and are complete only after finish().
 class Lane {

@@ -58,9 +58,10 @@ class ChunkRun {
     if (program_.host().sink == Sink::kGroups) return accumulate();
     work_.output = worker_.output.at_least(kResultBytes);
     work_.output_size = kResultBytes;
+    work_.omits_positions = sink_.kept != nullptr;
     if (sink_.leaders != nullptr) return deliver_leaders();
     launch();
-    return sink_.join_table != nullptr ? feed_join_table() : deliver_rows();
+    return deliver();
   }
 
  private:
@@ -78,10 +79,11 @@ class ChunkRun {
     work_.contest.bound = sink_.leaders != nullptr ? sink_.leaders->bound() : 0;
     work_.match_budget = input_.match_budget;
     for (uint32_t i = 0; i < program.join_count; ++i) {
-      work_.joins[i] = sink_.job->join(i).view();
-      const JoinKind kind = program.joins[i].kind;
-      work_.rehearse |= work_.joins[i].duplicates != nullptr && (kind == JoinKind::kInner || kind == JoinKind::kLeft);
+      work_.joins[i] = sink_.job->view(i);
+      work_.rehearse |= work_.joins[i].duplicates != nullptr && passes_every_match(program.joins[i].kind);
     }
+    // What a row has put out before it is handed back can be taken back here.
+    work_.rehearse &= program.sink != Sink::kKeptRows && !input_.slice;
     work_.register_count = kernels::registers_for(program, work_.rehearse, !input_.pages.empty());
 
     constexpr size_t kSetsBytes = 3 * kSetWords * sizeof(uint32_t);
@@ -107,16 +109,27 @@ class ChunkRun {
     });
   }
 
+  kernels::CachedSpan span_of_slice(kernels::CachedColumn* columns, const kernels::CachedColumn* on_device) {
+    const auto [first, row_words, count] = *input_.slice;
+    for (const Column& column : std::span(program_.host().columns, program_.host().column_count))
+      *columns++ = {reinterpret_cast<const uint8_t*>(first + column.attribute), nullptr, 0,
+                    row_words * uint32_t{sizeof(Word)}};
+    result_.scanned = count;
+    work_.span_rows = round_up(count, kernels::kSpanAlignment);
+    return {on_device, nullptr, nullptr, 0, 0, 0, count, 0};
+  }
+
   // Everything goes over in one copy, the zeroed counters and buckets too.
   void upload_sources() {
     const uint32_t column_count = program_.host().column_count;
-    size_t most_spans = input_.ranges.size();
-    if (most_spans > 0) input_.cached->each_run(0, input_.count, [&](uint32_t, uint32_t) { ++most_spans; });
+    const size_t sources = input_.slice ? 1 : input_.ranges.size();
+    size_t most_spans = sources;
+    if (!input_.ranges.empty()) input_.cached->each_run(0, input_.count, [&](uint32_t, uint32_t) { ++most_spans; });
     Layout layout;
     const auto counters = layout.add<kernels::EvaluationCounters>(1);
     const auto buckets = layout.add<uint64_t>(sink_.leaders != nullptr ? sink_.leaders->bucket_count() : 0);
     const auto pages = layout.add<kernels::PageRef>(input_.pages.size());
-    const auto columns = layout.add<kernels::CachedColumn>(input_.ranges.size() * column_count);
+    const auto columns = layout.add<kernels::CachedColumn>(sources * column_count);
     const auto spans_part = layout.add<kernels::CachedSpan>(most_spans);
     uint8_t* device = worker_.arguments.at_least(layout.size());
     std::vector<uint8_t> host(layout.size());
@@ -128,6 +141,7 @@ class ChunkRun {
       add_spans(range, columns.in(device) + at, spans);
       for (const auto& entry : range.entries) columns.in(host.data())[at++] = entry->view;
     }
+    if (input_.slice) spans.push_back(span_of_slice(columns.in(host.data()), columns.in(device)));
     std::ranges::copy(spans, spans_part.in(host.data()));
     lane_.upload(device, host.data(), host.size());
     work_.counters = counters.in(device);
@@ -223,10 +237,12 @@ class ChunkRun {
       return counters_.contenders;
     };
     Leaders::Merits merits = sink_.leaders->run(lane_, work_.contest, buckets_, run, [&] { undo(); });
-    const Status status = deliver_rows();
+    const Status status = deliver();
     if (status == Status::kOk) sink_.leaders->admit(std::move(merits));
     return status;
   }
+
+  Status deliver() { return sink_.kept != nullptr ? keep_rows() : deliver_rows(); }
 
   Status deliver_rows() {
     collect_marks();
@@ -256,24 +272,28 @@ class ChunkRun {
   }
 
   // These rows need not fit a tray, so a run that overflows is repeated with the room that it asked for.
-  Status feed_join_table() {
-    JoinTable& table = *sink_.join_table;
+  // So is one that hands rows back, which are then told from the others by their positions.
+  Status keep_rows() {
+    KeptRows& table = *sink_.kept;
     const Memory larger = output_bytes() > kResultBytes ? table.borrow(output_bytes()) : Memory();
     if (larger) {
       work_.output = larger.get();
       work_.output_size = output_bytes();
+    }
+    if (larger || (counters_.marked > 0 && counters_.rows > 0)) {
+      work_.omits_positions = false;
       undo();
       launch();
     }
     Status status = output_bytes() > work_.output_size ? Status::kOverflow : Status::kOk;
     if (status == Status::kOk && counters_.rows > 0) {
       const size_t heap_start = work_.output_size - counters_.bytes;
-      const JoinTable::DeviceRows rows{static_cast<uint32_t>(counters_.rows),
-                                       reinterpret_cast<const Word*>(work_.output) + 1,
-                                       program_.host().output.count + 1,
-                                       work_.marks,
-                                       {work_.output + heap_start, counters_.bytes},
-                                       heap_start};
+      const KeptRows::DeviceRows rows{static_cast<uint32_t>(counters_.rows),
+                                      reinterpret_cast<const Word*>(work_.output) + 1,
+                                      program_.host().output.count + 1,
+                                      counters_.marked > 0 ? work_.marks : nullptr,
+                                      {work_.output + heap_start, counters_.bytes},
+                                      heap_start};
       status = table.adopt(lane_, rows) ? Status::kOk : Status::kTooLarge;
       result_.fed = counters_.rows;
     }

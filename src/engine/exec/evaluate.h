@@ -20,12 +20,14 @@ struct ChunkInput {
   uint64_t page_rows = 0;  // at most
   std::vector<Range> ranges = {};
   const BlockSet* cached = nullptr;  // the blocks to take from the ranges
+  // In the place of blocks. Its sender gives up the whole stage if any of its rows is handed back.
+  std::optional<KeptRows::Slice> slice = {};
 };
 
 struct ChunkSink {
-  Job* job;               // if the program has joins or groups
-  JoinTable* join_table;  // for Sink::kJoinTable
-  Leaders* leaders;       // if the program has a contest
+  Job* job;          // if the program has joins or groups
+  KeptRows* kept;    // for Sink::kJoinTable and Sink::kKeptRows
+  Leaders* leaders;  // if the program has a contest
   bool ordered;
   Tray& tray;
   TrayHolding& holding;

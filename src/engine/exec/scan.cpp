@@ -21,13 +21,15 @@ Scan::Scan(Engine& engine, const Control& control, std::shared_ptr<Job> job, Lan
   validate(request_);
   const Program& program = program_.host();
   expect(program.sink != Sink::kGroups || job_, "groups without a job");
+  if (program.sink == Sink::kKeptRows) {
+    expect(job_ != nullptr, "rows without a stage");
+    kept_ = &job_->sink_rows(program.output);
+  }
   if (program.sink == Sink::kJoinTable) {
     fed_job_ = engine.find_job(request_.join_job);
     expect(fed_job_ != nullptr, "job number");
-    const RowShape& wanted = fed_job_->join(request_.join_table).shape().row;
-    expect(std::ranges::equal(std::span(wanted.columns, wanted.count),
-                              std::span(program.output.columns, program.output.count)),
-           "rows of another shape");
+    kept_ = &fed_job_->join(request_.join_table).rows();
+    kept_->expect_shape(program.output);
   }
   if (program.leader_count > 0) leaders_.emplace(program.leader_count);
   if (request_.use_cache && engine.cache.enabled()) cache_.emplace(engine.cache, request_, program_);
@@ -211,10 +213,8 @@ Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* dir
     input.page_rows += std::min(rows, positions_per_block(engine_.block_size));
   }
 
-  JoinTable* join_table = fed_job_ ? &fed_job_->join(request_.join_table) : nullptr;
-  const Status status =
-      evaluate_chunk(worker, program_, input,
-                     {job_.get(), join_table, leaders_ ? &*leaders_ : nullptr, request_.ordered, tray, holding});
+  const Status status = evaluate_chunk(
+      worker, program_, input, {job_.get(), kept_, leaders_ ? &*leaders_ : nullptr, request_.ordered, tray, holding});
   result.scanned += direct_rows - filled_rows;
   result.kernel_ns = nanoseconds_since(start);
   return status;

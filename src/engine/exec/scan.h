@@ -47,6 +47,7 @@ class Scan {
   const std::shared_ptr<Job> job_;
   const DeviceProgram program_;
   std::shared_ptr<Job> fed_job_;
+  KeptRows* kept_ = nullptr;  // of one of the two jobs
   std::optional<Cache::View> cache_;
   std::optional<Leaders> leaders_;
 };

@@ -2,13 +2,12 @@
 
 #include <bit>
 
-#include "engine/program/validate.h"
+#include "engine/program/validate_stage.h"
 
 namespace millrace::engine {
 namespace {
 
 constexpr std::chrono::milliseconds kTurn{5};
-constexpr uint64_t kMostGroups = 1 << 30;
 
 size_t mark_bytes(uint32_t rows) { return round_up(rows, 32) / 8; }
 
@@ -32,23 +31,7 @@ Sieve::Sieve(Groups& groups, const Control& control, Lane& lane, Budget& program
       program_(control.program, control.data, {}, lane, programs) {
   validate(request_, program_.host(), groups.shape());
   if (program_.host().leader_count > 0) leaders_.emplace(program_.host().leader_count);
-  groups_.shape = groups.shape();
-  uint64_t total = 0;
-  for (size_t i = 0; i < tables_.size(); ++i) {
-    groups_.tables[i] = tables_[i]->view();
-    groups_.ends[i] = total += tables_[i]->used(groups_.shape, lane).groups;
-  }
-  total_ = total <= kMostGroups ? total : 0;
-}
-
-// Within one table, groups differ in the bytes of some key.
-bool Sieve::needs_links() const {
-  uint64_t exact_keys = 0;
-  for (uint32_t i = 0; i < request_.equality.count; ++i) {
-    const Order order = request_.equality.orders[i];
-    if (order == Order::kWord || order == Order::kBytes) exact_keys |= uint64_t{1} << request_.equality.keys[i];
-  }
-  return tables_.size() > 1 || static_cast<uint32_t>(std::popcount(exact_keys)) < groups_.shape.key_count;
+  total_ = describe_groups(tables_, groups.shape(), lane, groups_);
 }
 
 bool Sieve::allocate(uint64_t limit, Lane& lane, Budget& budget) {
@@ -57,7 +40,7 @@ bool Sieve::allocate(uint64_t limit, Lane& lane, Budget& budget) {
   const uint32_t quick = budget.traits().kind == DeviceKind::kCuda ? 1 << 20 : 1 << 15;
   const uint64_t fitting = limit / 4 / (1 + values.size() * (sizeof(Word) + sizeof(Cell)));
   slice_ = std::clamp<uint64_t>(fitting, 1, std::min(quick, total_));
-  const uint32_t links = needs_links() ? total_ : 0;
+  const uint32_t links = needs_links(request_.equality, groups_.shape, tables_.size()) ? total_ : 0;
   linked_ = total_ - links;
 
   Layout layout;

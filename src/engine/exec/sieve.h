@@ -2,7 +2,7 @@
 // calls holds no thread.
 #pragma once
 
-#include "engine/exec/groups.h"
+#include "engine/exec/chains.h"
 #include "engine/exec/leaders.h"
 #include "engine/program/device_program.h"
 #include "engine/runtime/workers.h"
@@ -31,7 +31,6 @@ class Sieve {
  private:
   Sieve(Groups& groups, const Control& control, Lane& lane, Budget& programs);
 
-  bool needs_links() const;
   bool allocate(uint64_t limit, Lane& lane, Budget& budget);
   void link_slice(Lane& lane);
   void sift_slice(Lane& lane);

@@ -20,10 +20,6 @@ bool serves_as(Shape shape, Shape wanted) {
          (wanted == Shape::kAnything && is_value(shape));
 }
 
-void validate_row(const RowShape& row) {
-  expect(row.count <= kMaxColumns && std::all_of(row.columns, row.columns + row.count, is_value), "row shape");
-}
-
 bool suits(Form form, Attribute attribute) {
   const bool natural = attribute.alignment >= attribute.length;
   switch (form) {
@@ -139,7 +135,7 @@ class Checker {
   void check_probe(uint32_t index) {
     expect(index == probed_++ && index == matched_ && index < program_.join_count, "join number");
     const Join& join = program_.joins[index];
-    expect(join.kind <= JoinKind::kAnti && is_boolean(join.has_residual) && join.key_count == joins_[index].key_count,
+    expect(join.kind <= JoinKind::kSingle && is_boolean(join.has_residual) && join.key_count == joins_[index].key_count,
            "join");
     write(join.candidate, Shape::kNone);
     write(join.progress, Shape::kNone);
@@ -232,49 +228,10 @@ class Checker {
   bool sunk_ = false;
 };
 
-Shape checked_shape(const GroupValue& value, const GroupShape& groups) {
-  const auto expect_at = [&](uint32_t word, Accumulate kind) {
-    uint32_t index = 0;
-    uint32_t at = 1;
-    for (; index < groups.accumulator_count && at < word; ++index) at += words_of(groups.accumulators[index].kind);
-    expect(index < groups.accumulator_count && at == word && groups.accumulators[index].kind == kind,
-           "word of a group");
-    return groups.accumulators[index];
-  };
-  if (value.nulls != 0) expect_at(value.nulls, Accumulate::kNulls);
-  switch (value.kind) {
-    using enum GroupValue::Kind;
-    case kKey: expect(value.key < groups.key_count, "key number"); return groups.keys[value.key];
-    case kCount: return Shape::kWord;
-    case kSum: expect_at(value.word, Accumulate::kSum); return Shape::kWord;
-    case kFloat4Sum:
-    case kFloat8Sum: expect_at(value.word, Accumulate::kFloatSum); return Shape::kWord;
-    case kWideSum:
-      expect_at(value.word, Accumulate::kSum);
-      expect_at(value.high_limb, Accumulate::kSum);
-      expect(value.key < groups.key_count, "key number");
-      return Shape::kCell;
-    case kExtreme:
-      expect(is_extreme(value.extreme.kind) && expect_at(value.word, value.extreme.kind) == value.extreme, "extreme");
-      return shape_of(value.extreme.order);
-  }
-  return Shape::kNone;
-}
-
 }  // namespace
 
-void validate(const SieveRequest& sieve, const Program& program, const GroupShape& groups) {
-  expect(program.sink == Sink::kRows && program.output.count == 0 && program.column_count >= 1 &&
-             program.column_count <= kMaxGroupValues && sieve.equality.count <= kMaxGroupKeys,
-         "sieve");
-  for (uint32_t i = 0; i < sieve.equality.count; ++i) {
-    const uint32_t key = sieve.equality.keys[i];
-    const Order order = sieve.equality.orders[i];
-    expect(key < groups.key_count && order <= Order::kInterval && shape_of(order) == groups.keys[key],
-           "key of a sieve");
-  }
-  for (uint32_t i = 0; i < program.column_count; ++i)
-    expect(checked_shape(sieve.values[i], groups) == shape_of(program.columns[i].form), "column of a sieve");
+void validate(const RowShape& row) {
+  expect(row.count <= kMaxColumns && std::all_of(row.columns, row.columns + row.count, is_value), "row shape");
 }
 
 void validate(Word word, Shape shape, std::span<const uint8_t> bytes) {
@@ -297,7 +254,7 @@ void validate(Word word, Shape shape, std::span<const uint8_t> bytes) {
 void validate(const JobRequest& job) {
   expect(job.join_count <= kMaxJoins && job.memory <= uint64_t{1} << 48, "job");
   for (const JoinTableShape& join : std::span(job.joins, job.join_count)) {
-    validate_row(join.row);
+    validate(join.row);
     expect(join.key_count >= 1 && join.key_count <= std::min(kMaxJoinKeys, join.row.count), "number of join keys");
     for (uint32_t i = 0; i < join.key_count; ++i) {
       expect(join.keys[i] <= Order::kInterval && join.row.columns[i] == shape_of(join.keys[i]), "join key");
@@ -314,14 +271,15 @@ void validate(const ScanRequest& scan) {
 }
 
 void validate(const Program& program, std::span<const uint8_t> bytes, std::span<const JoinTableShape> joins) {
-  expect(program.sink <= Sink::kJoinTable && program.instruction_count <= kMaxInstructions &&
+  expect(program.sink <= Sink::kKeptRows && program.instruction_count <= kMaxInstructions &&
              program.register_count <= kMaxRegisters && program.cell_count <= kMaxRegisters &&
              program.register_count + 2 * program.cell_count <= kMaxRegisters &&
              program.constant_count <= kMaxConstants && program.attribute_count <= kMaxAttributes &&
              program.column_count <= kMaxColumns && program.join_count == joins.size(),
          "program size");
-  expect(program.leader_count <= (program.sink == Sink::kRows ? kMaxLeaders : 0), "number of leaders");
-  validate_row(program.output);
+  expect(program.leader_count <= (program.sink == Sink::kRows || program.sink == Sink::kKeptRows ? kMaxLeaders : 0),
+         "number of leaders");
+  validate(program.output);
   for (uint32_t i = 0; i < program.constant_count; ++i)
     validate(program.constants[i], program.constant_shapes[i], bytes);
   for (const Attribute attribute : std::span(program.attributes, program.attribute_count)) {

@@ -20,8 +20,7 @@ void validate(const JobRequest& job);
 void validate(const ScanRequest& scan);
 // `bytes` are the program's constant bytes, and `joins` the tables of its job.
 void validate(const Program& program, std::span<const uint8_t> bytes, std::span<const JoinTableShape> joins);
-// `program` has passed its own check, and `groups` is the shape of what it sifts.
-void validate(const SieveRequest& sieve, const Program& program, const GroupShape& groups);
+void validate(const RowShape& row);
 
 // A word of that shape whose offset refers to `bytes`, which is aligned to 8.
 void validate(Word word, Shape shape, std::span<const uint8_t> bytes);

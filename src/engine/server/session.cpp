@@ -14,7 +14,6 @@ constexpr uint64_t kEngineOwns = UINT64_MAX;
 constexpr size_t kScanBytes = 256 << 10;
 constexpr size_t kCopiesOfConstants = 3;
 
-bool is_about_chunk(Verb verb) { return verb == Verb::kRead || verb == Verb::kRun; }
 uint32_t flight_of(const Request& request) { return is_about_chunk(request.verb) ? request.index : kTrayCount; }
 
 template <class T>
@@ -66,6 +65,7 @@ void Session::dispatch(const Request& request, std::array<Descriptor, kMaxDescri
   if (files[0]) segment_ = std::make_shared<Segment>(std::move(files[0]), std::move(files[1]));
   if (request.verb == Verb::kRead) return start_read(request);
   if (request.verb == Verb::kRun) return start_run(request);
+  if (request.verb == Verb::kRunRows) return start_slice(request);
   if (request.verb != Verb::kInspect) {
     if (request.verb == Verb::kBeginScan || request.verb == Verb::kLeave) segment_.reset();
     return post(engine_.workers, request, Task::Kind::kOther,
@@ -185,6 +185,23 @@ void Session::start_run(const Request& request) {
        });
 }
 
+void Session::start_slice(const Request& request) {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Slices> slices = slices_;
+  lock.unlock();
+  expect(slices != nullptr, "slice outside a leg");
+  post(engine_.workers, request, Task::Kind::kOther, [this, slices, tray = request.index](Worker& worker) {
+    return Answer{slices->run(worker, mailbox_->trays[tray], tray_holdings_[tray])};
+  });
+}
+
+// The old one is let go of only after the lock.
+void Session::set_source(std::shared_ptr<Scan> scan, std::shared_ptr<Slices> slices) {
+  const std::lock_guard lock(mutex_);
+  scan_.swap(scan);
+  slices_.swap(slices);
+}
+
 Job& Session::job() {
   expect(job_ != nullptr, "no job");
   return *job_;
@@ -199,8 +216,7 @@ Session::Answer Session::begin_scan(Verb verb, Lane& lane) {
   if (!hold_program()) return {Status::kRefused};
   std::shared_ptr<Scan> scan = std::make_shared<Scan>(engine_, mailbox_->control, job_, lane);
   const uint32_t runs = verb == Verb::kBeginScan ? scan->list_cached(data_as<CachedRun>(mailbox_->control)) : 0;
-  const std::lock_guard lock(mutex_);
-  scan_.swap(scan);
+  set_source(std::move(scan), nullptr);
   return {Status::kOk, runs};
 }
 
@@ -227,9 +243,40 @@ Session::Answer Session::work_on_groups(Verb verb, Worker& worker) {
   }
 }
 
+Session::Answer Session::work_on_stage(const Request& request, Worker& worker) {
+  const Control& control = mailbox_->control;
+  Lane& lane = *worker.lane;
+  const auto answer = [](Workspace::Outcome outcome) { return Answer{outcome.status, outcome.count}; };
+  switch (request.verb) {
+    case Verb::kOpenLeg:
+      expect(!attached_, "stage within a job");
+      if (!control_holding_.at_least(kControlBytes)) return {Status::kRefused};
+      set_source(nullptr, nullptr);
+      job_ = workspace_.open_leg(control.leg);
+      return {};
+    case Verb::kBeginRows:
+      job();
+      if (!hold_program()) return {Status::kRefused};
+      set_source(nullptr, std::make_shared<Slices>(engine_, control, job_, workspace_.rows(request.value), lane));
+      return {};
+    case Verb::kKeepRows:
+      if (!control_holding_.at_least(kControlBytes)) return {Status::kRefused};
+      return answer(workspace_.keep(request.index, control.leg.row, request.value, control.data, worker));
+    case Verb::kEndStage: {
+      set_source(nullptr, nullptr);
+      job_.reset();
+      return answer(workspace_.end_stage(request.index, request.value != 0 ? &control.collect : nullptr, lane));
+    }
+    case Verb::kIndexRows: return answer(workspace_.index(request.index, control.index, lane));
+    case Verb::kArrange: return answer(workspace_.arrange(request.index, control.arrange, lane));
+    default: workspace_.drop(request.index); return {};
+  }
+}
+
 Session::Answer Session::control(const Request& request, Worker& worker) {
   Control& control = mailbox_->control;
   const auto unless = [](bool fine, Status status) { return Answer{fine ? Status::kOk : status}; };
+  if (request.verb >= Verb::kOpenLeg && request.verb <= Verb::kDrop) return work_on_stage(request, worker);
   switch (request.verb) {
     case Verb::kOpenJob:
       expect(job_ == nullptr, "second job");
@@ -243,15 +290,11 @@ Session::Answer Session::control(const Request& request, Worker& worker) {
       job_ = engine_.find_job(request.value);
       attached_ = job_ && job_->attach();
       return unless(attached_, Status::kRefused);
-    case Verb::kAppendRows: {
-      JoinTable& table = job().join(request.index);
-      const size_t width = table.shape().row.count;
-      expect(request.value <= sizeof control.data / sizeof(Word) / width, "number of rows");
-      return unless(table.append(worker, request.value, control.data), Status::kTooLarge);
-    }
+    case Verb::kAppendRows:
+      return unless(job().join(request.index).rows().append(worker, request.value, control.data), Status::kTooLarge);
     case Verb::kSeal: {
       JoinTable& table = job().join(request.index);
-      return table.seal(*worker.lane) ? Answer{Status::kOk, table.row_count()} : Answer{Status::kTooLarge};
+      return table.seal(*worker.lane) ? Answer{Status::kOk, table.rows().count()} : Answer{Status::kTooLarge};
     }
     case Verb::kBeginScan:
     case Verb::kReload: return begin_scan(request.verb, *worker.lane);

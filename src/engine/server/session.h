@@ -5,6 +5,8 @@
 
 #include "engine/exec/scan.h"
 #include "engine/exec/sieve.h"
+#include "engine/exec/slices.h"
+#include "engine/exec/workspace.h"
 #include "protocol/datagram.h"
 
 namespace millrace::engine {
@@ -41,6 +43,9 @@ class Session : public std::enable_shared_from_this<Session> {
   void greet(const Request& request, Descriptor mailbox);
   void start_read(const Request& request);
   void start_run(const Request& request);
+  void start_slice(const Request& request);
+  Answer work_on_stage(const Request& request, Worker& worker);
+  void set_source(std::shared_ptr<Scan> scan, std::shared_ptr<Slices> slices);
   Answer control(const Request& request, Worker& worker);
   Answer work_on_groups(Verb verb, Worker& worker);
   bool hold_program();
@@ -65,10 +70,12 @@ class Session : public std::enable_shared_from_this<Session> {
   std::mutex mutex_;
   std::array<Flight, kTrayCount + 1> flights_;  // the last stands for the requests that are not about a chunk
   std::shared_ptr<Scan> scan_;
+  std::shared_ptr<Slices> slices_;
 
   // Only the one request in the last flight touches these.
   std::shared_ptr<Job> job_;
   std::unique_ptr<Sieve> sieve_;
+  Workspace workspace_{engine_.job_memory};
   bool attached_ = false;
 };
 

@@ -160,7 +160,7 @@ bool Link::receive(Descriptors& descriptors) {
                 ? errhint("Set \"millrace.transport\" to auto.")
                 : errhint("Set \"millrace.enabled\" to off to run the query without pg_millrace."));
   }
-  if (reply.verb == Verb::kRead || reply.verb == Verb::kRun) {
+  if (is_about_chunk(reply.verb)) {
     answers_[reply.index % kTrayCount] = reply.status;
   } else {
     reply_ = reply;

@@ -75,6 +75,12 @@ std::span<const Oid> all_aggregates() {
   return kOids;
 }
 
+std::optional<Accumulate> extreme_of(Oid aggregate) {
+  const AggregateFunction* found = std::ranges::find(kAggregates, aggregate, &AggregateFunction::oid);
+  if (found == std::end(kAggregates) || (found->state != kMinimum && found->state != kMaximum)) return std::nullopt;
+  return found->state == kMinimum ? Accumulate::kMinimum : Accumulate::kMaximum;
+}
+
 PartialGroups::Sum PartialGroups::add_sum(Builder& builder, uint32_t tag, Value value) {
   if (value.repr.kind != Repr::kWide) return {builder.accumulate(tag, Accumulate::kSum, value), std::nullopt};
   return {builder.accumulate(tag, Accumulate::kSum, builder.apply(Op::wide_low_limb, kBigint, {value})),
@@ -189,40 +195,44 @@ NullableDatum PartialGroups::state_of(const Output& output, const Word* row, con
 Value GroupValues::load(Builder& builder, GroupValue value, Repr repr) {
   const auto number = static_cast<uint16_t>(values_.add_once(value));
   if (number >= kMaxGroupValues) return {};
-  const Form form = repr.shape() == Shape::kWord   ? Form::kInteger
-                    : repr.shape() == Shape::kCell ? Form::kCell
-                                                   : Form::kPayload;
-  return builder.load({0, number, 0, form, 0}, builder.constant(kNull), repr);
+  return builder.load_from_stage(number, repr);
 }
 
-Value PartialGroups::finish(Builder& builder, GroupValues& values, uint32_t number) const {
+std::optional<std::pair<GroupValue, Repr>> PartialGroups::value_at(uint32_t number) const {
   using Kind = GroupValue::Kind;
   const Output& output = outputs_[number];
   const auto word = static_cast<uint16_t>(output.word);
-  if (output.function == nullptr) return values.load(builder, {Kind::kKey, static_cast<uint8_t>(word)}, output.repr);
-  const auto [oid, state, result, numeric] = *output.function;
-  if (result == kSpread) return {};
+  if (output.function == nullptr) return {{{Kind::kKey, static_cast<uint8_t>(word)}, output.repr}};
+  const State state = output.function->state;
+  if (output.function->result == kSpread) return std::nullopt;
   if (state == kMinimum || state == kMaximum)
-    return values.load(builder, {.kind = Kind::kExtreme, .extreme = output.extreme, .word = word}, output.repr);
+    return {{{.kind = Kind::kExtreme, .extreme = output.extreme, .word = word}, output.repr}};
 
   const auto nulls = static_cast<uint16_t>(output.nulls.value_or(0));
-  const auto count = [&] { return values.load(builder, {.kind = Kind::kCount, .nulls = nulls}, kBigint); };
-  if (state == kCount) return count();
+  if (state == kCount) return {{{.kind = Kind::kCount, .nulls = nulls}, kBigint}};
   if (state == kFloatSum || state == kFloatTriple) {
     const Repr repr{state == kFloatSum ? output.repr.kind : Repr::kFloat8};
-    const Kind kind = repr.kind == Repr::kFloat4 ? Kind::kFloat4Sum : Kind::kFloat8Sum;
-    const Value sum = values.load(builder, {.kind = kind, .word = word, .nulls = nulls}, repr);
-    if (result == kState) return sum;
-    return builder.apply(Op::float_divide, repr, {sum, builder.apply(Op::integer_to_float, repr, {count()}, 64)});
+    return {{{.kind = repr.kind == Repr::kFloat4 ? Kind::kFloat4Sum : Kind::kFloat8Sum, .word = word, .nulls = nulls},
+             repr}};
   }
+  const GroupValue total{.kind = output.sum.high ? Kind::kWideSum : Kind::kSum,
+                         .key = static_cast<uint8_t>(output.scale_key.value_or(0)),
+                         .word = static_cast<uint16_t>(output.sum.low),
+                         .high_limb = static_cast<uint16_t>(output.sum.high.value_or(0)),
+                         .nulls = nulls};
+  return {{total, state == kBigintSum ? kBigint : output.sum.high ? kWide : Repr{Repr::kDecimal, output.repr.scale}}};
+}
 
-  const GroupValue total{
-      output.sum.high ? Kind::kWideSum : Kind::kSum, static_cast<uint8_t>(output.scale_key.value_or(0)), {},
-      static_cast<uint16_t>(output.sum.low),         static_cast<uint16_t>(output.sum.high.value_or(0)), nulls};
-  const Repr repr = state == kBigintSum ? kBigint : output.sum.high ? kWide : Repr{Repr::kDecimal, output.repr.scale};
-  const Value sum = values.load(builder, total, repr);
-  if (result == kState) return sum;
-  return builder.apply(Op::wide_divide, kWide, {builder.to_wide(sum), builder.to_wide(count().as({Repr::kDecimal}))});
+Value PartialGroups::finish(Builder& builder, GroupValues& values, uint32_t number) const {
+  const std::optional<std::pair<GroupValue, Repr>> how = value_at(number);
+  if (!how) return {};
+  const auto [value, repr] = *how;
+  const Value sum = values.load(builder, value, repr);
+  if (outputs_[number].function == nullptr || outputs_[number].function->result != kMean) return sum;
+  const Value count = values.load(builder, {.kind = GroupValue::Kind::kCount, .nulls = value.nulls}, kBigint);
+  if (repr.kind == Repr::kFloat8)
+    return builder.apply(Op::float_divide, repr, {sum, builder.apply(Op::integer_to_float, repr, {count}, 64)});
+  return builder.apply(Op::wide_divide, kWide, {builder.to_wide(sum), builder.to_wide(count.as({Repr::kDecimal}))});
 }
 
 void PartialGroups::decode(const Word* row, const uint8_t* base, TupleTableSlot* slot) const {

@@ -9,6 +9,8 @@ namespace millrace {
 
 struct AggregateFunction;
 std::span<const Oid> all_aggregates();
+// Nothing unless the aggregate is a minimum or a maximum.
+std::optional<Accumulate> extreme_of(Oid aggregate);
 
 // The columns of a sieve's program.
 class GroupValues {
@@ -36,6 +38,8 @@ class PartialGroups {
   // Where among the keys of a partial group an output is, and in which representation.
   std::pair<uint32_t, Repr> key_at(uint32_t output) const { return {outputs_[output].word, outputs_[output].repr}; }
 
+  // How the engine finishes a key, a count, a sum or an extreme. For a mean it is the sum, and for a spread nothing.
+  std::optional<std::pair<GroupValue, Repr>> value_at(uint32_t number) const;
   // A key, or an aggregate as Finalize Aggregate would give it. Invalid if the device cannot finish it.
   Value finish(Builder& builder, GroupValues& values, uint32_t number) const;
 

@@ -8,6 +8,10 @@ Op mirrored(Op comparison) {
   return kMirrors[static_cast<int>(comparison)];
 }
 
+Form form_in_stage(Shape shape) {
+  return shape == Shape::kWord ? Form::kInteger : shape == Shape::kCell ? Form::kCell : Form::kPayload;
+}
+
 bool is_constant(uint32_t id) { return id >= Value::kConstant; }
 
 }  // namespace
@@ -138,6 +142,22 @@ Value Builder::load(Column column, Value missing, Repr repr) {
   if (index == columns_.size()) columns_.add(column);
   if (index == kMaxColumns) refuse({Refusal::kColumns});
   return add({Op::load, 0, index, {filler(), filler(), filler()}}, repr, true);
+}
+
+Value Builder::load_from_stage(uint16_t number, Repr repr) {
+  return load({0, number, 0, form_in_stage(repr.shape()), 0}, constant(kNull), repr);
+}
+
+// The engine checks a column against an attribute that could have held it.
+void describe_stage(Program& program) {
+  std::ranges::fill(program.attributes, Attribute{sizeof(Word), sizeof(Word)});
+  program.attribute_count = 0;
+  for (Column& column : std::span(program.columns, program.column_count)) {
+    column.form = form_in_stage(shape_of(column.form));
+    if (column.form == Form::kPayload) program.attributes[column.attribute] = {-1, 1};
+    if (column.form == Form::kCell) program.attributes[column.attribute].length = sizeof(Cell);
+    program.attribute_count = std::max(program.attribute_count, column.attribute + 1U);
+  }
 }
 
 // A comparison with a constant becomes the filter itself, which is also what lets the cache skip ranges.

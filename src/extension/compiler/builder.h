@@ -41,6 +41,8 @@ class Builder {
   // A decimal as a wide numeric. Any other value stays as it is.
   Value to_wide(Value value);
   Value load(Column column, Value missing, Repr repr);
+  // A column of an earlier stage. The finished program then needs describe_stage().
+  Value load_from_stage(uint16_t number, Repr repr);
   void filter(Value condition);
   // `direction` is a set of Direction flags.
   void contend(Value key, Order order, int direction, uint32_t leader_count);
@@ -170,5 +172,8 @@ class Builder {
   Vec<Gathered> accumulators_;
   std::optional<Refusal> refusal_;
 };
+
+// Makes a program read column N of an earlier stage wherever it reads attribute N.
+void describe_stage(Program& program);
 
 }  // namespace millrace

@@ -49,6 +49,7 @@ void Compiler::roll_back(Builder::Mark mark) {
 // One search answers for all the nodes on its way, which are the next to be compiled. A search from each of them would
 // take the square of an expression's depth.
 bool Compiler::is_constant(Expr* expression) {
+  if (late_values_ == nullptr) return IsA(expression, Const);
   const auto is_known = [&] { return !known_to_read_row_.empty() && known_to_read_row_.last() == as_node(expression); };
   if (!is_known() && is_row_independent(expression, &known_to_read_row_)) return true;
   if (is_known()) known_to_read_row_.remove_last();
@@ -56,7 +57,7 @@ bool Compiler::is_constant(Expr* expression) {
 }
 
 std::optional<uint32_t> Compiler::find_late_value(Expr* expression) {
-  const std::optional<uint32_t> number = late_values_.find(expression);
+  const std::optional<uint32_t> number = late_values_ != nullptr ? late_values_->find(expression) : std::nullopt;
   if (!number) builder_.refuse({Refusal::kLateValues});
   return number;
 }
@@ -109,7 +110,7 @@ Value Compiler::literal(Expr* expression) {
   if (!IsA(expression, Const)) {
     const std::optional<uint32_t> late = find_late_value(expression);
     if (!late) return {};
-    const std::optional<NullableDatum>& value = late_values_[*late].value;
+    const std::optional<NullableDatum>& value = (*late_values_)[*late].value;
     return builder_.constant(value ? encode(*value, repr) : Encoded{kFirstLateValue + *late}, repr);
   }
   const NullableDatum value{castNode(Const, expression)->constvalue, castNode(Const, expression)->constisnull};
@@ -124,7 +125,7 @@ Value Compiler::literal(Expr* expression) {
 }
 
 Value Compiler::variable(const Var* variable, const Scope* scope, Use use) {
-  if (stage_ != nullptr) return stage_->load(builder_, variable->varattno);
+  if (stage_ != nullptr) return stage_->load(builder_, variable->varattno, use);
   if (variable->varno == OUTER_VAR) {
     return compile(items<TargetEntry>(scope->below->plan->targetlist)[variable->varattno - 1]->expr, scope->below, use);
   }
@@ -310,7 +311,7 @@ Value Compiler::any_or_all(ScalarArrayOpExpr* expression, const Scope* scope) {
   if (IsA(array, Const)) {
     test.array = NullableDatum{castNode(Const, array)->constvalue, castNode(Const, array)->constisnull};
   } else if (const std::optional<uint32_t> late = find_late_value(array)) {
-    test.array = late_values_[*late].value;
+    test.array = (*late_values_)[*late].value;
     test.stand_in = test.array ? kUnfit : kFirstLateValue + *late;
   } else {
     return {};

@@ -31,10 +31,10 @@ enum class Use : uint8_t {
   kPresence,  // only whether it is NULL matters
 };
 
-// The columns of a program that reads an earlier stage, and no table. They are its INDEX_VARs.
+// What the Vars of a program stand for, if it is not compiled from a plan.
 class StageColumns {
  public:
-  virtual Value load(Builder& builder, AttrNumber number) = 0;
+  virtual Value load(Builder& builder, AttrNumber number, Use use) = 0;
 
  protected:
   ~StageColumns() = default;
@@ -52,13 +52,16 @@ struct TopRows {
 class Compiler {
  public:
   // Without a relation, as in the planner, every Var is taken for a column.
-  Compiler(LateValues& late_values, Relation relation) : late_values_(late_values), relation_(relation) {}
-  Compiler(LateValues& late_values, StageColumns& columns) : late_values_(late_values), stage_(&columns) {}
+  Compiler(LateValues& late_values, Relation relation) : late_values_(&late_values), relation_(relation) {}
+  // Without late values, the device computes whatever is not a Const.
+  Compiler(LateValues* late_values, StageColumns& columns, Relation relation = nullptr)
+      : late_values_(late_values), relation_(relation), stage_(&columns) {}
 
   Builder& builder() { return builder_; }
   InnerLayout& inner(uint32_t join) { return inner_[join]; }
   // An invalid value comes with a refusal in the builder.
   Value compile(Expr* expression, const Scope* scope, Use use = Use::kCompute);
+  Value column(AttrNumber attribute, Use use);
   void roll_back(Builder::Mark mark);
   // As ExecQual does it: a NULL ends the evaluation too.
   Value all_of(List* quals, const Scope* scope);
@@ -82,7 +85,7 @@ class Compiler {
   std::optional<uint32_t> find_late_value(Expr* expression);
   Value dispatch(Expr* expression, const Scope* scope, Use use);
   Value variable(const Var* variable, const Scope* scope, Use use);
-  Value column(AttrNumber attribute, Use use);
+
   Value literal(Expr* expression);
   Value call(Oid function, List* arguments, Expr* whole, const Scope* scope);
   Value relabel(const RelabelType* expression, const Scope* scope, Use use);
@@ -98,7 +101,7 @@ class Compiler {
   Value either(Op op, std::optional<Value> condition, Value a, Value b);
 
   Builder builder_;
-  LateValues& late_values_;
+  LateValues* late_values_;
   Relation relation_ = nullptr;
   StageColumns* stage_ = nullptr;
   Value case_operand_;

@@ -68,6 +68,8 @@ uint16_t alignment_of(char code) {
                                   : 1;
 }
 
+}  // namespace
+
 void describe_tuples(Builder& builder, TupleDesc description, Program& program) {
   for (int i = 0; i < description->natts; ++i) {
     const FormData_pg_attribute* stored = TupleDescAttr(description, i);
@@ -75,8 +77,6 @@ void describe_tuples(Builder& builder, TupleDesc description, Program& program) 
     program.attributes[program.attribute_count++] = {stored->attlen, alignment_of(stored->attalign)};
   }
 }
-
-}  // namespace
 
 Compiled compile(const Recipe& recipe, LateValues& late_values) {
   if (recipe.joins.size() > kMaxJoins) return {Refusal{Refusal::kJoins}, nullptr, {}, {}};

@@ -70,6 +70,8 @@ class QualTrial {
   Compiler compiler_{late_values_, nullptr};
 };
 
+void describe_tuples(Builder& builder, TupleDesc description, Program& program);
+
 std::optional<JoinKind> join_kind_of(JoinType type);
 
 }  // namespace millrace

@@ -13,7 +13,9 @@ class FinishedGroups final : public StageColumns {
  public:
   explicit FinishedGroups(const PartialGroups& groups) : groups_(groups) {}
 
-  Value load(Builder& builder, AttrNumber number) override { return groups_.finish(builder, values, number - 1); }
+  Value load(Builder& builder, AttrNumber number, Use /*use*/) override {
+    return groups_.finish(builder, values, number - 1);
+  }
 
   GroupValues values;
 
@@ -35,19 +37,13 @@ bool describe_equality(const SieveRecipe& recipe, const PartialGroups& groups, G
   return true;
 }
 
-// The engine checks a column against an attribute that could have held it.
-Attribute attribute_for(Form form) {
-  if (form == Form::kPayload) return {-1, 1};
-  return {static_cast<int16_t>(form == Form::kCell ? sizeof(Cell) : sizeof(Word)), sizeof(Word)};
-}
-
 }  // namespace
 
 std::optional<CompiledSieve> compile(const SieveRecipe& recipe, const PartialGroups& groups, LateValues& late_values) {
   SieveRequest request{};
   if (!describe_equality(recipe, groups, request.equality)) return std::nullopt;
   FinishedGroups columns(groups);
-  Compiler compiler(late_values, columns);
+  Compiler compiler(&late_values, columns);
   Builder& builder = compiler.builder();
   // This is NULL for the parts that begin no chain.
   builder.filter(columns.values.load(builder, {GroupValue::Kind::kCount}, kBigint));
@@ -72,12 +68,13 @@ std::optional<CompiledSieve> compile(const SieveRecipe& recipe, const PartialGro
   auto* program = make<Program>();
   builder.finish(*program);
   if (builder.refusal()) return std::nullopt;
-  program->attribute_count = program->column_count;
+
   for (uint32_t i = 0; i < program->column_count; ++i) {
     Column& column = program->columns[i];
     request.values[i] = columns.values.of(column);
-    program->attributes[column.attribute = i] = attribute_for(column.form);
+    column.attribute = i;
   }
+  describe_stage(*program);
   return CompiledSieve{program, builder.constant_bytes(), request};
 }
 

@@ -1,5 +1,6 @@
 #include "extension/executor/inner_side.h"
 
+#include "extension/executor/row_buffer.h"
 #include "extension/executor/scan_node.h"
 
 extern "C" {
@@ -7,43 +8,6 @@ extern "C" {
 }
 
 namespace millrace {
-namespace {
-
-// Gathers rows in the link's mailbox: words from its start, and their bytes from its end.
-class RowSender {
- public:
-  RowSender(Link& link, uint32_t table, uint32_t width) : link_(link), table_(table), width_(width) {}
-
-  bool add(const Encoded* values) {
-    size_t bytes = 0;
-    for (uint32_t i = 0; i < width_; ++i) bytes += values[i].bytes ? round_up(values[i].bytes->size, 8) : 0;
-    const auto fits = [&] { return size_t{rows_ + 1} * width_ * sizeof(Word) + bytes <= heap_start_; };
-    if (!fits() && (!flush() || !fits())) return false;
-    uint8_t* data = link_.control().data;
-    Word* row = as<Word>(data) + size_t{rows_++} * width_;
-    for (uint32_t i = 0; i < width_; ++i) {
-      const std::optional<Bytes>& value = values[i].bytes;
-      if (value) std::memcpy(data + (heap_start_ -= round_up(value->size, 8)), value->data, value->size);
-      row[i] = value ? offset_word(heap_start_, value->size) : values[i].word;
-    }
-    return true;
-  }
-
-  bool flush() {
-    heap_start_ = kControlBytes;
-    return rows_ == 0 || link_.call(Verb::kAppendRows, table_, std::exchange(rows_, 0)).status == Status::kOk;
-  }
-
- private:
-  Link& link_;
-  uint32_t table_;
-  uint32_t width_;
-  uint32_t rows_ = 0;
-  size_t heap_start_ = kControlBytes;
-};
-
-}  // namespace
-
 void InnerSide::begin(HashJoinState* state) {
   join = state;
   key_states = ExecInitExprList(keys(), hash());
@@ -88,7 +52,11 @@ void InnerSide::end_in_table(Recipe& scan) const {
 
 std::optional<uint64_t> InnerSide::build(Link& link, uint64_t job, uint32_t number, ExprContext* context) const {
   if (is_plan_of(rows()->plan, kScanPlan)) feed_join_table(rows(), {this, job, number});
-  RowSender sender(link, number, layout->width());
+  RowBuffer buffer(link);
+  const auto flush = [&] {
+    const size_t count = buffer.take();
+    return count == 0 || link.call(Verb::kAppendRows, number, count).status == Status::kOk;
+  };
   Encoded values[kMaxColumns];
   for (TupleTableSlot* row = ExecProcNode(rows()); !TupIsNull(row); row = ExecProcNode(rows())) {
     ResetExprContext(context);
@@ -107,9 +75,10 @@ std::optional<uint64_t> InnerSide::build(Link& link, uint64_t job, uint32_t numb
       }
       return true;
     });
-    if (can_match && !sender.add(values)) return std::nullopt;
+    const std::span encoded(values, layout->width());
+    if (can_match && !buffer.add(encoded) && !(flush() && buffer.add(encoded))) return std::nullopt;
   }
-  if (!sender.flush()) return std::nullopt;
+  if (!flush()) return std::nullopt;
   const auto sealed = link.call(Verb::kSeal, number);
   return sealed.status == Status::kOk ? std::optional(sealed.value) : std::nullopt;
 }

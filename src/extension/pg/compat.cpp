@@ -13,6 +13,7 @@ extern "C" {
 #include "storage/fd.h"
 #include "utils/acl.h"
 #include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 #include "utils/pg_locale.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -152,6 +153,40 @@ int disabled_nodes(const Path* /*path*/) { return 0; }
 void set_disabled_nodes(Path* /*path*/, int /*count*/) {}
 #endif
 
+bool prunes_at_run_time(const Plan* plan) {
+#if PG_VERSION_NUM >= 180000
+  const auto prunes = [](const auto* node) { return node->part_prune_index >= 0; };
+#else
+  const auto prunes = [](const auto* node) { return node->part_prune_info != nullptr; };
+#endif
+  return IsA(plan, Append) ? prunes(reinterpret_cast<const Append*>(plan))
+                           : prunes(reinterpret_cast<const MergeAppend*>(plan));
+}
+
+std::pair<JoinType, bool> as_left_join(JoinType type) {
+#if PG_VERSION_NUM >= 180000
+  if (type == JOIN_RIGHT_SEMI) return {JOIN_SEMI, true};
+#endif
+#if PG_VERSION_NUM >= 160000
+  if (type == JOIN_RIGHT_ANTI) return {JOIN_ANTI, true};
+#endif
+  return {type == JOIN_RIGHT ? JOIN_LEFT : type, type == JOIN_RIGHT};
+}
+
+SetOpKeys keys_of(const SetOp* plan) {
+#if PG_VERSION_NUM >= 180000
+  // A sorted one names the operators that it sorts by.
+  Oid* operators = static_cast<Oid*>(palloc(plan->numCols * sizeof(Oid)));
+  for (int i = 0; i < plan->numCols; ++i) {
+    operators[i] = plan->strategy == SETOP_SORTED ? get_equality_op_for_ordering_op(plan->cmpOperators[i], nullptr)
+                                                  : plan->cmpOperators[i];
+  }
+  return {plan->cmpColIdx, operators, plan->cmpCollations, 0};
+#else
+  return {plan->dupColIdx, plan->dupOperators, plan->dupCollations, plan->flagColIdx};
+#endif
+}
+
 bool walk(Node* node, bool (*walker)(Node*, void*), void* context) {
 #if PG_VERSION_NUM >= 160000
   return expression_tree_walker_impl(node, walker, context);
@@ -165,6 +200,15 @@ Node* mutate(Node* node, Node* (*mutator)(Node*, void*), void* context) {
   return expression_tree_mutator_impl(node, mutator, context);
 #else
   return expression_tree_mutator(node, reinterpret_cast<Node* (*)()>(reinterpret_cast<void (*)()>(mutator)), context);
+#endif
+}
+
+bool walk(Query* query, bool (*walker)(Node*, void*), void* context) {
+#if PG_VERSION_NUM >= 160000
+  return query_tree_walker_impl(query, walker, context, QTW_EXAMINE_RTES_BEFORE);
+#else
+  return query_tree_walker(query, reinterpret_cast<bool (*)()>(reinterpret_cast<void (*)()>(walker)), context,
+                           QTW_EXAMINE_RTES_BEFORE);
 #endif
 }
 

@@ -9,6 +9,7 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <chrono>
 #include <cmath>
 #include <cstring>
 #include <initializer_list>
@@ -41,7 +42,9 @@ extern "C" {
 #error "pg_millrace needs PostgreSQL 15 or later"
 #endif
 
+struct Plan;
 struct PlanState;
+struct SetOp;
 struct QueryDesc;
 
 namespace millrace::compat {
@@ -63,8 +66,24 @@ List* distinct_clauses(PlannerInfo* root);
 // A custom path inherits the disabled nodes of the plans that it really runs.
 int disabled_nodes(const Path* path);
 void set_disabled_nodes(Path* path, int count);
+// Of an Append or a MergeAppend.
+bool prunes_at_run_time(const Plan* plan);
+// An inner, left, semi or anti join, and whether that takes swapping its sides.
+std::pair<JoinType, bool> as_left_join(JoinType type);
+
+struct SetOpKeys {
+  const AttrNumber* columns;
+  const Oid* operators;
+  const Oid* collations;
+  AttrNumber side;  // where the node has one input: the column that is 0 for the left side's rows
+};
+
+SetOpKeys keys_of(const SetOp* plan);
+
 bool walk(Node* node, bool (*walker)(Node*, void*), void* context);
 Node* mutate(Node* node, Node* (*mutator)(Node*, void*), void* context);
+// Its range table's entries are visited too.
+bool walk(Query* query, bool (*walker)(Node*, void*), void* context);
 bool walk(PlanState* node, bool (*walker)(PlanState*, void*), void* context);
 
 // From now on, calls watch(query, count) before the executor is asked for `count` rows of a query, 0 meaning all.

@@ -11,6 +11,7 @@ namespace millrace::settings {
 
 bool enabled = true;
 bool force = false;
+bool whole_queries = false;
 bool use_cache = true;
 bool forward_cursors = false;
 int transport = 0;
@@ -89,6 +90,10 @@ void define_for_connections() {
   DefineCustomBoolVariable("millrace.force", "Uses pg_millrace wherever it is correct, whatever the cost.",
                            "This is meant for tests and diagnosis.", &force, false, PGC_USERSET, GUC_EXPLAIN, nullptr,
                            replan_on_change<&force>, nullptr);
+  DefineCustomBoolVariable("millrace.whole_queries", "Lets the engine run whole queries, as lists of stages.",
+                           "Without it, the engine does scans, with their joins and partial aggregates.",
+                           &whole_queries, false, PGC_USERSET, GUC_EXPLAIN, nullptr, replan_on_change<&whole_queries>,
+                           nullptr);
   DefineCustomBoolVariable("millrace.use_cache", "Lets this connection's scans read and fill the column cache.",
                            nullptr, &use_cache, true, PGC_USERSET, GUC_EXPLAIN, nullptr, nullptr, nullptr);
   DefineCustomBoolVariable("millrace.forward_cursors", "Assumes that cursors declared without SCROLL only go forwards.",

@@ -8,6 +8,7 @@ namespace millrace::settings {
 
 extern bool enabled;
 extern bool force;
+extern bool whole_queries;
 extern bool use_cache;
 extern bool forward_cursors;
 extern int transport;

@@ -23,7 +23,7 @@ constexpr char kRewrite[] =
 const char* place_of(const PlannerInfo* root, Expr* expression) {
   List* columns =
       pull_var_clause(as_node(expression), PVC_RECURSE_AGGREGATES | PVC_RECURSE_WINDOWFUNCS | PVC_RECURSE_PLACEHOLDERS);
-  if (columns == NIL) return "";
+  if (columns == NIL || root == nullptr) return "";
   const Var* column = items<Var>(columns)[0];
   RangeTblEntry* table = planner_rt_fetch(column->varno, root);
   return psprintf(" on %s.%s", quote_identifier(table->eref->aliasname),

@@ -4,6 +4,7 @@
 #include "extension/planner/finish.h"
 #include "extension/planner/level.h"
 #include "extension/planner/plan_steps.h"
+#include "extension/planner/plan_whole.h"
 
 extern "C" {
 #include "catalog/objectaccess.h"
@@ -25,15 +26,19 @@ create_upper_paths_hook_type next_upper_hook = nullptr;
 object_access_hook_type next_access_hook = nullptr;
 
 PlannedStmt* plan_query(Query* query, const char* text, int options, ParamListInfo parameters) {
-  const Statement enclosing = std::exchange(statement, {options, false});
+  const Statement enclosing = std::exchange(statement, {options});
   // A function that the planner folds may plan queries of its own.
   Inquiry* const enclosing_inquiry = inquiry;
   if (inquiry != nullptr && inquiry->query != query) inquiry = nullptr;
   PlannedStmt* volatile plan = nullptr;
   PG_TRY();
   {
-    plan = (next_planner != nullptr ? next_planner : standard_planner)(query, text, options, parameters);
+    const PlannerCall call{next_planner != nullptr ? next_planner : standard_planner, text, options, parameters};
+    Query* copy = copy_for_whole(query, options);
+    statement.wants_likely_cost = copy != nullptr;
+    plan = call.planner(query, text, options, parameters);
     if (statement.has_our_nodes) finish_plan(plan, options);
+    if (copy != nullptr) offer_whole(plan, statement.likely_cost, copy, call);
   }
   PG_FINALLY();
   {
@@ -46,7 +51,7 @@ PlannedStmt* plan_query(Query* query, const char* text, int options, ParamListIn
 
 void on_relation(PlannerInfo* root, RelOptInfo* rel, Index index, RangeTblEntry* entry) {
   if (next_rel_hook != nullptr) next_rel_hook(root, rel, index, entry);
-  if (entry->rtekind != RTE_RELATION) return;
+  if (entry->rtekind != RTE_RELATION || statement.is_plain) return;
   open_note(Step::kScan, root, rel);
   if (!settings::enabled) return note_obstacle({"millrace.enabled is off", "Set millrace.enabled to on."});
   add_scan_paths(root, rel, entry);
@@ -55,12 +60,16 @@ void on_relation(PlannerInfo* root, RelOptInfo* rel, Index index, RangeTblEntry*
 void on_join(PlannerInfo* root, RelOptInfo* rel, RelOptInfo* outer, RelOptInfo* inner, JoinType type,
              JoinPathExtraData* extra) {
   if (next_join_hook != nullptr) next_join_hook(root, rel, outer, inner, type, extra);
+  if (statement.is_plain) return;
   open_note(Step::kJoin, root, rel);
   add_join_paths({root, rel, outer, inner, type, extra});
 }
 
 void on_upper(PlannerInfo* root, UpperRelationKind stage, RelOptInfo* input, RelOptInfo* rel, void* extra) {
   if (next_upper_hook != nullptr) next_upper_hook(root, stage, input, rel, extra);
+  if (statement.is_plain) return;
+  if (stage == UPPERREL_FINAL && root->parent_root == nullptr && statement.wants_likely_cost)
+    statement.likely_cost = likely_query_cost(root, rel);
   if (stage == UPPERREL_DISTINCT) return add_distinct_paths(root, input, rel);
   if (stage != UPPERREL_GROUP_AGG) return;
   open_note(Step::kAggregate, root, input);

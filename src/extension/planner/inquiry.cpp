@@ -46,6 +46,10 @@ void note_backend_qual(Refusal refusal) {
   amend([&](Note& note) { note.backend_quals.add(describe(note.root, refusal)); });
 }
 
+void note_whole(std::optional<Obstacle> obstacle, Cost cost, Cost other_cost) {
+  if (inquiry != nullptr) inquiry->whole = {obstacle, cost, other_cost};
+}
+
 void note_costs(Cost serial, Cost partial, Cost postgres, Cost postgres_likely) {
   amend([&](Note& note) {
     if (note.step == Step::kScan && note.obstacle) return;

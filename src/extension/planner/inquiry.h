@@ -32,11 +32,18 @@ struct Note {
   Cost postgres_likely_cost;
 };
 
+struct WholeNote {
+  std::optional<Obstacle> obstacle;
+  Cost cost;
+  Cost other_cost;
+};
+
 struct Inquiry {
   Query* query;
   int cursor_options;
   MemoryContext memory;
   Vec<Note*> notes;
+  std::optional<WholeNote> whole = {};  // if the query was thought of as a whole
 };
 
 // The inquiry whose query is being planned, if any.
@@ -51,6 +58,9 @@ void note_refusal(Refusal refusal);
 void note_backend_qual(Refusal refusal);
 void note_costs(Cost serial, Cost partial, Cost postgres, Cost postgres_likely);
 
+void note_whole(std::optional<Obstacle> obstacle, Cost cost = 0, Cost other_cost = 0);
+
+// `root` is null for a whole query, whose Vars are no table's.
 Obstacle describe(const PlannerInfo* root, Refusal refusal);
 
 }  // namespace millrace

@@ -45,14 +45,8 @@ struct Survey {
 bool survey_node(Node* node, void* context) {
   if (node == nullptr || IsA(node, Query)) return false;
   auto& survey = *static_cast<Survey*>(context);
-  const uint32 detail = IsA(node, Var)        ? castNode(Var, node)->varno << 16 | castNode(Var, node)->varattno
-                        : IsA(node, FuncExpr) ? castNode(FuncExpr, node)->funcid
-                        : IsA(node, OpExpr)   ? castNode(OpExpr, node)->opno
-                        : IsA(node, Aggref)   ? castNode(Aggref, node)->aggfnoid
-                                              : 0;
-  // A custom plan has a constant where the generic one has a parameter.
-  survey.shape = hash_combine64(survey.shape, uint64_t{IsA(node, Param) ? T_Const : nodeTag(node)} << 32 | detail);
-  survey.inspects_storage |= IsA(node, FuncExpr) && compat::shows_storage(detail);
+  survey.shape = hash_combine64(survey.shape, shape_of_node(node));
+  survey.inspects_storage |= IsA(node, FuncExpr) && compat::shows_storage(castNode(FuncExpr, node)->funcid);
   return compat::walk(node, survey_node, context);
 }
 
@@ -94,6 +88,16 @@ Level study(const PlannerInfo* root) {
 }
 
 }  // namespace
+
+uint64_t shape_of_node(const Node* node) {
+  const uint32 detail = IsA(node, Var) ? castConstNode(Var, node)->varno << 16 | castConstNode(Var, node)->varattno
+                        : IsA(node, FuncExpr) ? castConstNode(FuncExpr, node)->funcid
+                        : IsA(node, OpExpr)   ? castConstNode(OpExpr, node)->opno
+                        : IsA(node, Aggref)   ? castConstNode(Aggref, node)->aggfnoid
+                                              : 0;
+  // A custom plan has a constant where the generic one has a parameter.
+  return uint64_t{IsA(node, Param) ? T_Const : nodeTag(node)} << 32 | detail;
+}
 
 Level& level_of(PlannerInfo* root) {
   using Levels = SideTable<PlannerInfo, Level>;

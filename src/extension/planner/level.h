@@ -7,7 +7,10 @@ namespace millrace {
 
 struct Statement {
   int cursor_options;
-  bool has_our_nodes;
+  bool has_our_nodes = false;
+  bool is_plain = false;  // it is being planned again, without any path of ours
+  bool wants_likely_cost = false;
+  Cost likely_cost = 0;  // of its plan
 };
 
 // The one that is being planned.
@@ -25,6 +28,9 @@ struct Level {
   double compile_budget;                // in operators, for joins below the topmost
   std::optional<double> share_of_ties;  // under its ORDER BY and LIMIT, once that has been asked
 };
+
+// A node without its operands and its constants.
+uint64_t shape_of_node(const Node* node);
 
 Level& level_of(PlannerInfo* root);
 

@@ -8,6 +8,7 @@ extern "C" {
 #include "miscadmin.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
+#include "optimizer/pathnode.h"
 #include "storage/bufmgr.h"
 #include "utils/spccache.h"
 }
@@ -133,6 +134,20 @@ Cost likely_cost(PlannerInfo* root, const Path* path) {
 Cost likely_partial_cost(PlannerInfo* root, const Path* path) {
   return likely_cost(root, path) *
          std::max(1.0, parallel_divisor(path->parallel_workers) / std::max(board().cores, 2U));
+}
+
+Cost likely_query_cost(PlannerInfo* root, const RelOptInfo* rel) {
+  if (rel->pathlist == NIL) return 0;
+  const Path* best = items<Path>(rel->pathlist)[0];
+  if (IsA(best, ModifyTablePath)) best = castConstNode(ModifyTablePath, best)->subpath;
+  Cost cost = likely_cost(root, best);
+  // No path has these yet.
+  for (const SubPlan* plan : items<SubPlan>(root->init_plans)) {
+    PlannerInfo* subroot = items<PlannerInfo>(root->glob->subroots)[plan->plan_id - 1];
+    const Path* path = fetch_upper_rel(subroot, UPPERREL_FINAL, nullptr)->cheapest_total_path;
+    if (path != nullptr) cost += std::min(plan->startup_cost, likely_cost(subroot, path));
+  }
+  return cost;
 }
 
 Cost gathering_cost(double rows) { return parallel_setup_cost + parallel_tuple_cost * rows; }

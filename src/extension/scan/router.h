@@ -54,6 +54,8 @@ class Router {
   uint32_t cached_blocks() const;
   // The next so many runs begin with a trial, so that no row is handed back for reaching an unset late value.
   void set_trials(uint32_t count) { trials_left_ = count; }
+  // Whether the engine has run out of memory for this scan. The chunks that it has given may then be incomplete.
+  bool is_abandoned() const { return abandoned_; }
   Pace& pace() { return pace_; }
 
  private:

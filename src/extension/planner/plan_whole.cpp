@@ -1,0 +1,163 @@
+#include "extension/planner/plan_whole.h"
+
+#include "extension/client/board.h"
+#include "extension/pg/settings.h"
+#include "extension/planner/costs.h"
+#include "extension/planner/level.h"
+#include "extension/planner/whole_cost.h"
+#include "extension/query/convert.h"
+#include "extension/stages/query_node.h"
+#include "extension/stats/history.h"
+
+extern "C" {
+#include "access/xact.h"
+#include "commands/extension.h"
+#include "common/hashfn.h"
+#include "executor/executor.h"
+#include "jit/jit.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/cost.h"
+#include "utils/guc.h"
+}
+
+namespace millrace {
+namespace {
+
+// What any level of a query has.
+struct Traits {
+  uint64_t shape = 0;
+  int relations = 0;
+  bool has_work = false;
+  bool sorts = false;
+  const char* obstacle = nullptr;
+};
+
+bool study(Node* node, void* context) {
+  if (node == nullptr) return false;
+  auto& traits = *static_cast<Traits*>(context);
+  traits.shape = hash_combine64(traits.shape, shape_of_node(node));
+  if (IsA(node, RangeTblEntry)) {
+    const auto* entry = castNode(RangeTblEntry, node);
+    traits.shape = hash_combine64(traits.shape, entry->relid);
+    traits.relations += entry->rtekind == RTE_RELATION;
+    // Which rows make a stage fail would tell of those that are hidden.
+    if (entry->securityQuals != NIL || entry->security_barrier)
+      traits.obstacle = "row-level security, or a view with security_barrier";
+    return false;
+  }
+  if (IsA(node, FuncExpr) && compat::shows_storage(castNode(FuncExpr, node)->funcid))
+    traits.obstacle = "a function that tells how values are stored";
+  if (!IsA(node, Query)) return compat::walk(node, study, context);
+
+  auto* query = castNode(Query, node);
+  traits.sorts |= query->sortClause != NIL;
+  traits.has_work |= traits.sorts || query->hasAggs || query->hasWindowFuncs || query->groupClause != NIL ||
+                     query->distinctClause != NIL;
+  if (query->rowMarks != NIL || query->hasModifyingCTE) traits.obstacle = "rows that it locks or changes";
+  return compat::walk(query, study, context);
+}
+
+Traits traits_of(Query* query) {
+  Traits traits;
+  study(as_node(query), &traits);
+  return traits;
+}
+
+const char* obstacle_of(const Query* query, int options, const Traits& traits) {
+  if (query->commandType != CMD_SELECT && query->commandType != CMD_INSERT) return "rows that it locks or changes";
+  if ((options & CURSOR_OPT_SCROLL) != 0) return "a cursor that may be scrolled";
+
+  return traits.obstacle;
+}
+
+// The plan has no index, no merge join and no worker, and so says only what is to be computed.
+PlannedStmt* plan_plainly(Query* query, const PlannerCall& call) {
+  const int level = NewGUCNestLevel();
+  for (const char* name :
+       {"enable_indexscan", "enable_indexonlyscan", "enable_bitmapscan", "enable_tidscan", "enable_mergejoin",
+        "enable_nestloop", "enable_partitionwise_join", "enable_partitionwise_aggregate", "enable_incremental_sort"})
+    set_config_option(name, "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+  for (const char* name : {"enable_hashjoin", "enable_hashagg", "enable_sort"})
+    set_config_option(name, "on", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+  statement.is_plain = true;
+  PlannedStmt* plan = call.planner(query, call.text, 0, call.parameters);
+  AtEOXact_GUC(true, level);
+  return plan;
+}
+
+void decline(const char* what) {
+  note_whole(
+      {{psprintf("it has %s", what), "Put the rest of the query in a statement of its own, as with CREATE TABLE AS."}});
+}
+
+}  // namespace
+
+Query* copy_for_whole(Query* query, int options) {
+  if (!settings::enabled || !settings::whole_queries || !enable_seqscan || !(settings::force || board().ready))
+    return nullptr;
+  const Traits traits = traits_of(query);
+  if (traits.relations == 0 || (traits.relations == 1 && !traits.has_work)) return nullptr;
+  if (const char* obstacle = obstacle_of(query, options, traits)) {
+    decline(obstacle);
+    return nullptr;
+  }
+  return static_cast<Query*>(copyObjectImpl(query));
+}
+
+void offer_whole(PlannedStmt* plan, Cost likely, Query* copy, const PlannerCall& call) {
+  Plan*& top = IsA(plan->planTree, ModifyTable) ? outerPlan(plan->planTree) : plan->planTree;
+  if (!settings::force && likely < least_whole_cost()) return;
+  if (compat::snapshots_can_be_too_old() || !OidIsValid(get_extension_oid("pg_millrace", true))) return;
+  if (IsolationIsSerializable())
+    return note_whole({{"the transaction is serializable", "Use REPEATABLE READ if that is enough."}});
+  // PostgreSQL lets such a cursor go backwards if its plan happens to allow that.
+  const bool may_scroll = (call.options & (CURSOR_OPT_FAST_PLAN | CURSOR_OPT_NO_SCROLL)) == CURSOR_OPT_FAST_PLAN &&
+                          !settings::forward_cursors;
+  if (may_scroll && ExecSupportsBackwardScan(top)) return decline("a cursor that may be scrolled");
+
+  const Traits traits = traits_of(copy);
+  const uint64_t key = hash_combine64(traits.shape, hash_combine64(MyDatabaseId, settings::work_mem));
+  if (!settings::force && recall(key) == Outlook::kFutile) {
+    return note_whole({{"the last time that a query of this shape ran in the engine, a stage failed",
+                        psprintf("EXPLAIN ANALYZE with millrace.force says why. The engine is tried again after %d "
+                                 "minutes, or after pg_stat_millrace_reset().",
+                                 kOutlookMinutes)}});
+  }
+
+  PlannedStmt* source = plan_plainly(copy, call);
+  bool has_late_values = false;
+  const std::optional<Cost> cost = with_scratch_memory([&]() -> std::optional<Cost> {
+    query::WholeQuery& query = *query::convert(source, traits.sorts, nullptr);
+    has_late_values = query.has_late_values;
+    if (!query.has_work && !query.hindrance) return std::nullopt;
+    const Cost estimate = query.hindrance ? 0 : whole_cost(query);
+    if (!query.hindrance) return estimate;
+    if (inquiry != nullptr) {
+      within(inquiry->memory, [&] {
+        query.hindrance->what != nullptr ? decline(query.hindrance->what)
+                                         : note_whole({describe(nullptr, query.hindrance->refusal)});
+      });
+    }
+    return std::nullopt;
+  });
+  if (!cost) return;
+  // Both are guesses, and the other plan has its workers to fall back on.
+  constexpr double kMargin = 0.8;
+  if (!settings::force && *cost > kMargin * likely) {
+    return note_whole(
+        {{psprintf("the plan without it should cost about %.2f, and the whole query in the engine %.2f", likely, *cost),
+          "If the estimates are wrong, run VACUUM ANALYZE. To compare times, set millrace.force."}},
+        *cost, likely);
+  }
+  note_whole(std::nullopt, *cost, likely);
+
+  const bool may_be_stopped = top->startup_cost < top->total_cost / 2;
+  top = make_query_plan(top, source, {traits.sorts, has_late_values, may_be_stopped, key});
+  top->startup_cost = top->total_cost = *cost;
+  plan->relationOids = list_concat_unique_oid(plan->relationOids, source->relationOids);
+  plan->invalItems = list_concat(plan->invalItems, source->invalItems);
+  plan->jitFlags = PGJIT_NONE;
+}
+
+}  // namespace millrace

@@ -1,0 +1,25 @@
+// Offers the engine a whole query, once PostgreSQL has a plan for it.
+#pragma once
+
+#include "extension/planner/inquiry.h"
+
+extern "C" {
+#include "optimizer/planner.h"
+}
+
+namespace millrace {
+
+struct PlannerCall {
+  planner_hook_type planner;
+  const char* text;
+  int options;
+  ParamListInfo parameters;
+};
+
+// Planning changes a query, so this is a copy from before. Null if it is of a kind that the engine never does whole.
+Query* copy_for_whole(Query* query, int options);
+
+// Puts a MillraceQuery over the plan, if that promises to take much less than `likely`.
+void offer_whole(PlannedStmt* plan, Cost likely, Query* copy, const PlannerCall& call);
+
+}  // namespace millrace

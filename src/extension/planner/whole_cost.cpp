@@ -1,0 +1,86 @@
+#include "extension/planner/whole_cost.h"
+
+#include "extension/planner/costs.h"
+#include "extension/stages/result.h"
+
+extern "C" {
+#include "access/table.h"
+#include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/plancat.h"
+#include "utils/rel.h"
+}
+
+namespace millrace {
+namespace {
+
+using stages::StageNote;
+using stages::Step;
+
+Estimate estimate_table(const query::WholeQuery& query, const query::TableRel& table) {
+  Bitmapset* attributes = nullptr;
+  for (int id = -1; (id = bms_next_member(table.needed, id)) >= 0;)
+    attributes = bms_add_member(attributes, query.facts(id).attribute);
+  Relation relation = table_open(table.oid, NoLock);
+  RelOptInfo* rel = makeNode(RelOptInfo);
+  rel->reltablespace = relation->rd_rel->reltablespace;
+  estimate_rel_size(relation, nullptr, &rel->pages, &rel->tuples, &rel->allvisfrac);
+  const Estimate estimate = estimate_blocks(rel, locate_blocks(rel, relation, attributes));
+  table_close(relation, NoLock);
+  return estimate;
+}
+
+Cost per_row(const void* expression) {
+  QualCost cost{};
+  cost_qual_eval_node(&cost, as_node(expression), nullptr);
+  return cost.per_tuple;
+}
+
+// As PostgreSQL would count the work. Its rows are taken to thin out evenly from the source to the sink.
+Cost work_of(const StageNote& note) {
+  const double words = note.result->columns.size();
+  if (note.kind == StageNote::Kind::kArrangement)
+    return note.result->rows * cpu_operator_cost * (4 * std::log2(note.result->rows + 2) + 4 * words);
+  Cost work = 0;
+  for (const stages::Leg& leg : note.stream.legs) {
+    double rows = leg.table != nullptr ? leg.table->tuples : leg.kept->rows;
+    const double thinning = std::pow(note.stream.rows / note.stream.legs.size() / std::max(rows, 1.0),
+                                     1.0 / std::max(list_length(leg.steps), 1));
+    work += rows * cpu_operator_cost;
+    for (const Step* step : items<Step>(leg.steps)) {
+      work += rows * (per_row(step->value) + (step->probes() ? 2 * cpu_operator_cost : 0));
+      rows *= thinning;
+    }
+  }
+  for (const stages::Outlet::Column& column : note.outlet.columns)
+    work += note.stream.rows * (cpu_operator_cost + per_row(column.value));
+  return work + note.result->rows * (2 * cpu_tuple_cost + words * cpu_operator_cost);
+}
+
+}  // namespace
+
+Cost least_whole_cost() { return 4 * startup_cost(); }
+
+Cost whole_cost(query::WholeQuery& query) {
+  stages::Stages dry(query, nullptr, nullptr);
+  const stages::QueryResult result(dry);
+  if (dry.has_failed()) query.refuse("branches whose values the device holds in different ways");
+  if (query.hindrance) return 0;
+
+  Estimate estimate{startup_cost()};
+  for (const StageNote& note : dry.notes()) {
+    estimate = estimate + estimate_device_work(work_of(note));
+    for (const stages::Leg& leg : note.stream.legs) {
+      estimate.startup += further_startup_cost();
+      if (leg.table != nullptr) estimate = estimate + estimate_table(query, *leg.table);
+    }
+  }
+  // The rows are stored on their way, and no other work goes on meanwhile.
+  const double rows = result.shipped_rows();
+  const int columns = result.shipped_columns();
+  const Cost sorting = result.sorts() ? 2 * cpu_operator_cost * std::log2(rows + 2) : 0;
+  return estimate.total(0) + estimate_transfer(rows, bytes_of_row(columns, 0)).backend +
+         rows * (2 * cpu_tuple_cost + sorting + per_row(query.result.outputs));
+}
+
+}  // namespace millrace

@@ -1,0 +1,205 @@
+#include "extension/stages/query_node.h"
+
+#include "extension/executor/nodes.h"
+#include "extension/pg/settings.h"
+#include "extension/query/convert.h"
+#include "extension/stages/explain.h"
+#include "extension/stages/result.h"
+#include "extension/stats/history.h"
+
+extern "C" {
+#include "access/xact.h"
+#include "executor/executor.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/plancache.h"
+}
+
+namespace millrace {
+namespace {
+
+using stages::Verdict;
+
+// Null if work() raises an error, which is then forgotten. One that comes from outside, as a cancel does, is not.
+template <class Work>
+auto unless_it_fails(Work work) {
+  MemoryContext memory = CurrentMemoryContext;
+  ResourceOwner owner = CurrentResourceOwner;
+  decltype(work()) volatile result = nullptr;
+  ErrorData* volatile error = nullptr;
+  BeginInternalSubTransaction(nullptr);
+  MemoryContextSwitchTo(memory);
+  PG_TRY();
+  {
+    result = work();
+    ReleaseCurrentSubTransaction();
+  }
+  PG_CATCH();
+  {
+    MemoryContextSwitchTo(memory);
+    error = CopyErrorData();
+    FlushErrorState();
+    RollbackAndReleaseCurrentSubTransaction();
+  }
+  PG_END_TRY();
+  MemoryContextSwitchTo(memory);
+  CurrentResourceOwner = owner;
+  const int code = error != nullptr ? error->sqlerrcode : 0;
+  if (ERRCODE_TO_CATEGORY(code) == ERRCODE_OPERATOR_INTERVENTION ||
+      ERRCODE_TO_CATEGORY(code) == ERRCODE_TRANSACTION_ROLLBACK || code == ERRCODE_LOCK_NOT_AVAILABLE)
+    ReThrowError(error);
+  return result;
+}
+
+struct QueryNode {
+  enum class State : uint8_t { kIdle, kInEngine, kInChild };
+
+  CustomScanState state;
+  State progress;
+  query::WholeQuery* query;
+  stages::Stages* stages;
+  stages::QueryResult* result;
+  const char* excuse;  // for running the child
+
+  static QueryNode& of(void* node) { return *static_cast<QueryNode*>(node); }
+  PlanState* node() { return &state.ss.ps; }
+  const List* parts() const { return castNode(CustomScan, state.ss.ps.plan)->custom_private; }
+  const QueryPlan& planned() const { return unpack<QueryPlan>(linitial(parts())); }
+
+  query::WholeQuery* convert(EState* executor) const {
+    return query::convert(lsecond_node(PlannedStmt, parts()), planned().keeps_order, executor);
+  }
+
+  // Late values are evaluated before any row is known to reach them, so an error among them is left to the child. That
+  // takes a subtransaction, which must begin before the child's parallel mode does.
+  void prepare() {
+    if (!planned().has_late_values) {
+      query = convert(node()->state);
+    } else if (!IsInParallelMode()) {
+      query = unless_it_fails([&] { return convert(node()->state); });
+    }
+  }
+
+  const char* obstacle() {
+    if (!settings::enabled || !settings::whole_queries) return "it is switched off";
+    if (query == nullptr) return "a parameter or a stable expression could not be evaluated ahead";
+    if (query->hindrance) return "a parameter or a stable expression has a value that the engine cannot take";
+    if (IsolationIsSerializable()) return "the transaction is serializable";
+    if (settings::force) return nullptr;
+    if (planned().may_be_stopped && may_stop_early(Demand::kAsTheClientAsks, node()->state))
+      return "the client may want only the first rows";
+    if (recall(planned().history_key) != Outlook::kFutile) return nullptr;
+    ResetPlanCache();
+    return "it failed the last time";
+  }
+
+  const char* run_stages() {
+    Link* link = Link::open();
+    if (link == nullptr) return "the engine is not running";
+    stages = make<stages::Stages>(*query, link, node()->state->es_snapshot);
+    result = make<stages::QueryResult>(*stages);
+    result->fetch(CreateExprContext(node()->state), state.ss.ss_ScanTupleSlot);
+    link->close();
+    if (!stages->has_failed()) return nullptr;
+
+    result->end();
+    if (stages->verdict() == Verdict::kBusy) return "the engine is busy, or out of memory";
+    if (!settings::force) remember(planned().history_key, Outlook::kFutile);
+    return query->hindrance                          ? "a stage does not fit one program"
+           : stages->verdict() == Verdict::kTooLarge ? "a stage outgrew its memory"
+           : stages->verdict() == Verdict::kTooSlow  ? "a row has too many matches"
+           : stages->verdict() == Verdict::kPoisoned ? "a value is one that the device cannot compute"
+                                                     : "too many rows were handed back";
+  }
+
+  TupleTableSlot* next() {
+    if (progress == State::kIdle) {
+      excuse = obstacle();
+      if (excuse == nullptr) excuse = within(node()->state->es_query_cxt, [&] { return run_stages(); });
+      progress = excuse == nullptr ? State::kInEngine : State::kInChild;
+    }
+    if (progress == State::kInChild) return ExecProcNode(outerPlanState(node()));
+    return result->next();
+  }
+
+  void reset() {
+    if (progress == State::kInEngine) result->end();
+  }
+
+  void explain(ExplainState* explain) {
+    if (explain->analyze && excuse != nullptr) ExplainPropertyText("Left to PostgreSQL", excuse, explain);
+    if (explain->analyze) explain_counters(node(), stages != nullptr ? stages->counters() : Counters{}, explain);
+    if (stages != nullptr) return stages::explain_stages(*stages, explain);
+    if (explain->analyze) return;
+    stages::Stages dry(*convert(nullptr), nullptr, nullptr);
+    const stages::QueryResult unfetched(dry);
+    stages::explain_stages(dry, explain);
+  }
+};
+
+void begin(CustomScanState* state, EState* estate, int flags) {
+  // The child is started even if it never runs, since that makes some of PostgreSQL's checks.
+  outerPlanState(state) = ExecInitNode(outerPlan(state->ss.ps.plan), estate, flags);
+  // A row is in the scan slot, or in whichever the child has.
+  state->ss.ps.resultopsset = true;
+  state->ss.ps.resultopsfixed = false;
+  if ((flags & EXEC_FLAG_EXPLAIN_ONLY) == 0) QueryNode::of(state).prepare();
+}
+
+constexpr CustomExecMethods kMethods{
+    .CustomName = "MillraceQuery",
+    .BeginCustomScan = begin,
+    .ExecCustomScan = [](CustomScanState* state) { return QueryNode::of(state).next(); },
+    .EndCustomScan =
+        [](CustomScanState* state) {
+          QueryNode::of(state).reset();
+          ExecEndNode(outerPlanState(state));
+        },
+    // Only a cursor that goes back to its start does this.
+    .ReScanCustomScan =
+        [](CustomScanState* state) {
+          QueryNode& node = QueryNode::of(state);
+          node.reset();
+          if (node.progress == QueryNode::State::kInChild) return ExecReScan(outerPlanState(state));
+          node.progress = QueryNode::State::kIdle;
+        },
+    .MarkPosCustomScan = nullptr,
+    .RestrPosCustomScan = nullptr,
+    .EstimateDSMCustomScan = nullptr,
+    .InitializeDSMCustomScan = nullptr,
+    .ReInitializeDSMCustomScan = nullptr,
+    .InitializeWorkerCustomScan = nullptr,
+    .ShutdownCustomScan = nullptr,
+    .ExplainCustomScan = [](CustomScanState* state, List*,
+                            ExplainState* explain) { QueryNode::of(state).explain(explain); },
+};
+
+}  // namespace
+
+const CustomScanMethods kQueryPlan{kMethods.CustomName, [](CustomScan*) { return make_state<QueryNode>(kMethods); }};
+
+Plan* make_query_plan(Plan* child, PlannedStmt* source, const QueryPlan& details) {
+  CustomScan* scan = makeNode(CustomScan);
+  Plan* plan = &scan->scan.plan;
+  scan->methods = &kQueryPlan;
+  scan->custom_private = lappend(lappend(NIL, pack(details)), source);
+  outerPlan(plan) = child;
+  plan->plan_rows = child->plan_rows;
+  plan->plan_width = child->plan_width;
+  plan->plan_node_id = PG_INT16_MAX;
+  for (TargetEntry* entry : items<TargetEntry>(child->targetlist)) {
+    const auto copy_with = [&](Expr* value) {
+      TargetEntry* copy = flatCopyTargetEntry(entry);
+      copy->expr = value;
+      return copy;
+    };
+    scan->custom_scan_tlist =
+        lappend(scan->custom_scan_tlist, copy_with(&makeVarFromTargetEntry(OUTER_VAR, entry)->xpr));
+    // An INSERT insists on a constant for a dropped column.
+    plan->targetlist =
+        lappend(plan->targetlist,
+                copy_with(IsA(entry->expr, Const) ? entry->expr : &makeVarFromTargetEntry(INDEX_VAR, entry)->xpr));
+  }
+  return plan;
+}
+
+}  // namespace millrace

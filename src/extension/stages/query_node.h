@@ -1,0 +1,25 @@
+// MillraceQuery: a whole query in the engine. Its child is the plan that there would be without it, which runs instead
+// if any stage fails.
+#pragma once
+
+#include "extension/pg/pool.h"
+
+extern "C" {
+#include "nodes/extensible.h"
+}
+
+namespace millrace {
+
+extern const CustomScanMethods kQueryPlan;
+
+struct QueryPlan {
+  bool keeps_order;
+  bool has_late_values;
+  bool may_be_stopped;  // the child gives its first rows sooner
+  uint64_t history_key;
+};
+
+// `source` is the plan that the stages are made from.
+Plan* make_query_plan(Plan* child, PlannedStmt* source, const QueryPlan& details);
+
+}  // namespace millrace
