@@ -2,6 +2,7 @@
 // every backend see. It lets the planner learn about the engine without waiting for it.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 
@@ -67,7 +68,14 @@ struct Board {
   std::atomic<uint32_t> connections;
   CacheHint hints[kCacheHints];
 
-  CacheHint& hint(uint64_t key) { return hints[key >> 52]; }
+  // Of a few places, that which has the key, or else that which has least to tell.
+  CacheHint& hint(uint64_t key) {
+    constexpr uint32_t kWays = 8;
+    CacheHint* ways = &hints[(key >> 52) / kWays * kWays];
+    return *std::min_element(ways, ways + kWays, [&](const CacheHint& a, const CacheHint& b) {
+      return std::pair(a.key != key, a.blocks.load()) < std::pair(b.key != key, b.blocks.load());
+    });
+  }
 };
 
 }  // namespace millrace

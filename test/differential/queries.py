@@ -9,13 +9,13 @@ from differential.values import TYPES
 
 FACT = "fact"
 DIMENSIONS = ("dim1", "dim2")
-_EXACT = (*INTEGERS, "numeric", "decimal", "domain")
-_ORDERED = (*NUMBERS, "date", "timestamp", "timestamptz", "time", "interval", "text", "icu", "varchar", "char", "enum")
-_DIRECTIONS = ("", "DESC", "NULLS FIRST", "DESC NULLS LAST")
+EXACT = (*INTEGERS, "numeric", "decimal", "domain")
+ORDERED = (*NUMBERS, "date", "timestamp", "timestamptz", "time", "interval", "text", "icu", "varchar", "char", "enum")
+DIRECTIONS = ("", "DESC", "NULLS FIRST", "DESC NULLS LAST")
 _SPREADS = ("stddev", "stddev_pop", "variance", "var_pop")
 # Types with enough distinct values that a join on them stays small.
-_KEYS = [(name, name) for name in TYPES if name not in ("bool", "enum")]
-_KEYS += [(a, b) for a in INTEGERS for b in INTEGERS] * 2 + [("numeric", "decimal"), ("float4", "float8")]
+KEYS = [(name, name) for name in TYPES if name not in ("bool", "enum")]
+KEYS += [(a, b) for a in INTEGERS for b in INTEGERS] * 2 + [("numeric", "decimal"), ("float4", "float8")]
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Query:
     risky: bool = False
     # Its last column is a float aggregate, whose rounding depends on the order of rows.
     rounded: bool = False
+    # Its ORDER BY leaves no choice.
+    ordered: bool = False
 
 
 class Queries:
@@ -53,14 +55,14 @@ class Queries:
             return self._aggregate(values, types, tail, risky)
         outputs = [values.make(random.choice(types), random.randint(0, 2)) for _ in range(random.randint(1, 4))]
         if not risky and random.random() < 0.3:
-            tail += self._first([values.make(random.choice(_ORDERED), random.randint(0, 1)) for _ in range(2)])
+            tail += self._first([values.make(random.choice(ORDERED), random.randint(0, 1)) for _ in range(2)])
             return Query(f"SELECT f.id, {', '.join(outputs)} {tail}")
         return Query(f"SELECT f.id, {', '.join(outputs)} {tail}", plain=not joins, risky=risky)
 
     def _first(self, keys: list[str]) -> str:
         """WITH TIES leaves no choice of rows. A key stands in a CASE, since a bare constant would name a column."""
         random = self._random
-        order = ", ".join(f"CASE WHEN true THEN {key} END {random.choice(_DIRECTIONS)}" for key in keys)
+        order = ", ".join(f"CASE WHEN true THEN {key} END {random.choice(DIRECTIONS)}" for key in keys)
         return f" ORDER BY {order} FETCH FIRST {random.choice((1, 2, 5, 30))} ROWS WITH TIES"
 
     def _having(self, values: Expressions) -> str:
@@ -68,7 +70,7 @@ class Queries:
         if random.random() < 0.3:
             return f"count(*) > {random.randint(0, 5)}"
         left, right = (
-            f"{random.choice(('count', 'sum', 'avg', 'min', 'max'))}({values.make(random.choice(_EXACT), 0)})"
+            f"{random.choice(('count', 'sum', 'avg', 'min', 'max'))}({values.make(random.choice(EXACT), 0)})"
             for _ in range(2)
         )
         return f"{left} {random.choice(('<', '<=', '=', '<>', '>'))} {right}"
@@ -81,7 +83,7 @@ class Queries:
             if random.random() < 0.15:
                 table = f"(SELECT * FROM {table} ORDER BY id LIMIT 25)"
             outer = random.choice(aliases)
-            keys = random.sample(_KEYS, random.choice((1, 1, 1, 2)))
+            keys = random.sample(KEYS, random.choice((1, 1, 1, 2)))
             # Only the first join multiplies rows, or results would grow without bound.
             terms = [f"{outer}.{column(a)} = {alias}.{column(b)}" for a, b in keys]
             if number > 0 or random.random() < 0.3:
@@ -142,10 +144,10 @@ class Queries:
         functions, names = random.choice(
             (
                 (("count",), tuple(TYPES)),
-                (("sum", "avg"), _EXACT),
-                (("sum", "avg"), (*_EXACT, "quarters", "interval")),
-                (("min", "max"), _ORDERED),
-                (_SPREADS, _EXACT),
+                (("sum", "avg"), EXACT),
+                (("sum", "avg"), (*EXACT, "quarters", "interval")),
+                (("min", "max"), ORDERED),
+                (_SPREADS, EXACT),
                 (("bool_and", "bool_or"), ("bool",)),
             )
         )

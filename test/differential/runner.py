@@ -10,6 +10,7 @@ from random import Random
 from differential.queries import DIMENSIONS, FACT, Queries, Query
 from differential.tables import Table
 from differential.values import USER_TYPES, ZONES
+from differential.whole_queries import WholeQueries
 from harness.cluster import Cluster
 from harness.routes import install_tools, make_cold
 from harness.session import FORCED, PARALLEL, Outcome, Session, difference
@@ -28,7 +29,7 @@ class Report:
         return self.counts[key] / max(self.counts["queries"], 1)
 
     def __str__(self) -> str:
-        keys = ["in the engine", "errors", "aggregated", "joined", "pruned", "sieved"]
+        keys = ["in the engine", "errors", "aggregated", "joined", "pruned", "sieved", "whole", "given up"]
         keys += ["rechecked", "direct", "cached", "with rows"]
         return f"{self.counts['queries']} queries: " + ", ".join(f"{self.share(key):.0%} {key}" for key in keys)
 
@@ -56,7 +57,7 @@ def judge(query: Query, forced: Outcome, off: Outcome, serial: bool) -> str | No
                 for row in forced.rows
             ]
         )
-    return difference(forced, off, ordered=in_order)
+    return difference(forced, off, ordered=in_order or query.ordered)
 
 
 def _settings(random: Random) -> dict[str, object]:
@@ -87,6 +88,8 @@ def _check(db: Session, query: Query, settings: dict[str, object], counts: Count
             "joined": ("JOIN" in query.sql or "EXISTS" in query.sql) and plan.in_engine and not plan.joins_in_backend(),
             "pruned": plan.pruned_by_limit,
             "sieved": plan.sieved,
+            "whole": plan.is_whole,
+            "given up": plan.excuse,
             "rechecked": plan.rechecked,
             "direct": plan.direct,
             "cached": plan.cached,
@@ -106,7 +109,7 @@ def _run_round(cluster: Cluster, worker: int, seed: int, use_cache: bool, report
         tables = [
             Table(db, random, name, rows, encoding) for name, rows in zip((FACT, *DIMENSIONS), sizes, strict=True)
         ]
-        queries = Queries(random, encoding)
+        queries, whole_queries = Queries(random, encoding), WholeQueries(random, encoding)
         for _ in range(ROUND):
             table, chance = random.choice((tables[0], *tables)), random.random()
             if chance < 0.08:
@@ -115,7 +118,9 @@ def _run_round(cluster: Cluster, worker: int, seed: int, use_cache: bool, report
                 table.vacuum()
             if random.random() < 0.15:
                 make_cold(db, FACT)
-            query, chosen = queries.make(), _settings(random)
+            is_whole = random.random() < 0.35
+            query, chosen = (whole_queries if is_whole else queries).make(), _settings(random)
+            chosen["millrace.whole_queries"] = is_whole or random.random() < 0.25
             try:
                 problem = _check(db, query, chosen, report.counts)
             except Exception as error:

@@ -38,7 +38,7 @@ def test_forced_equals_off(new_cluster, pytestconfig, capsys, mode):
         pytest.fail("\n\n".join(f"--mode {mode}, {failure}" for failure in report.failures), pytrace=False)
     assert server.engine_pid() == engine, server.log()[-4000:]
     assert report.share("in the engine") > 0.6
-    assert report.counts["pruned"] > 0 and report.counts["sieved"] > 0
+    assert report.counts["pruned"] > 0 and report.counts["sieved"] > 0 and report.share("whole") > 0.1
     assert mode != "warm" or report.counts["cached"] > 0
     assert mode != "off" or (report.counts["direct"] > 0 and report.counts["cached"] == 0)
 

@@ -19,6 +19,8 @@ SERVER_SETTINGS = {
     # PostgreSQL's own scans then start at the first block, and give an order to compare with.
     "synchronize_seqscans": "off",
     "millrace.cache_size": "256MB",
+    # A whole query would hide the nodes that most tests are about, which are also what it falls back on.
+    "millrace.whole_queries": "off",
     "autovacuum": "off",
     "fsync": "off",
     "timezone": "UTC",

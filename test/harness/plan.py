@@ -7,6 +7,7 @@ from typing import Any
 SCAN = "MillraceScan"
 JOIN = "MillraceJoin"
 AGGREGATE = "MillraceAggregate"
+QUERY = "MillraceQuery"
 
 Node = dict[str, Any]
 
@@ -20,7 +21,7 @@ def _walk(node: Node) -> Iterator[Node]:
 class Plan:
     """Counters are summed over our nodes. `only` narrows them to one provider's."""
 
-    def __init__(self, root: Node, providers: tuple[str, ...] = (SCAN, JOIN, AGGREGATE)) -> None:
+    def __init__(self, root: Node, providers: tuple[str, ...] = (SCAN, JOIN, AGGREGATE, QUERY)) -> None:
         self.root = root
         self.nodes = list(_walk(root))
         self.ours = [node for node in self.nodes if node.get("Custom Plan Provider") in providers]
@@ -39,6 +40,9 @@ class Plan:
         self.sieved = any("Pruned Groups" in node for node in self.ours)
         self.pruned_groups = self._sum("Pruned Groups")
         self.backend_quals = self._sum("Backend Quals")
+        self.stages = [stage for node in self.ours for stage in node.get("Stages", [])]
+        self.excuse = next((node["Left to PostgreSQL"] for node in self.ours if "Left to PostgreSQL" in node), None)
+        self.is_whole = bool(self.stages) and self.excuse is None
         self.workers = sum(node.get("Workers Launched", 0) for node in self.nodes)
 
     @property
@@ -79,4 +83,4 @@ class Plan:
             for child in node.get("Plans", []):
                 yield from lines(child, depth + 1)
 
-        return "\n".join(lines(self.root, 0))
+        return "\n".join([*lines(self.root, 0), *map(json.dumps, self.stages), self.excuse or ""])

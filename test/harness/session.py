@@ -12,12 +12,13 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from harness.cluster import DATABASE, PORT, SUPERUSER, Cluster, Settings
-from harness.plan import Plan
+from harness.plan import QUERY, Plan
 
 Row = tuple[str | None, ...]
 
 OFF = {"millrace.enabled": "off", "millrace.force": "off"}
 FORCED = {"millrace.enabled": "on", "millrace.force": "on"}
+WHOLE = {"millrace.whole_queries": "on"}
 PARALLEL = {
     "max_parallel_workers_per_gather": 2,
     "parallel_setup_cost": 0,
@@ -191,6 +192,7 @@ class Session:
         if node:
             assert node in plan.providers, f"no {node} for {sql}\n{plan}"
             assert error or plan.only(node).in_engine, f"the engine did not run {node} for {sql}\n{plan}"
+            assert error or node != QUERY or plan.is_whole, f"the engine gave up on {sql}\n{plan}"
         return plan
 
     def blocks(self, table: str) -> int:

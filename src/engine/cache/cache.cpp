@@ -19,9 +19,10 @@ void Cache::account(Table& table, uint32_t column, const RangeRows& rows, const 
   if (entry != nullptr && entry->has_unfit) use.unfit_blocks += int64_t{sign} * rows.held_blocks();
   use.bytes += sign * (entry != nullptr ? entry->memory : rows.memory).get_deleter().size;
   const uint64_t key = cache_hint_key(table.id, use.key.attribute);
-  board_.hint(key).key = key;
-  board_.hint(key).blocks = use.blocks;
-  board_.hint(key).unfit_blocks = use.unfit_blocks;
+  CacheHint& hint = board_.hint(key);
+  hint.key = key;
+  hint.blocks = use.blocks;
+  hint.unfit_blocks = use.unfit_blocks;
 }
 
 std::map<uint32_t, Range>::iterator Cache::erase(Table& table, std::map<uint32_t, Range>::iterator range) {

@@ -148,7 +148,14 @@ class CpuDevice final : public Device {
     return std::make_unique<CpuLane>(index, bar_.has_value());
   }
   void pin(std::span<uint8_t> /*host*/) override {}
-  uint8_t* allocate(size_t size) override { return static_cast<uint8_t*>(std::aligned_alloc(64, round_up(size, 64))); }
+  // Faulting small pages in takes longer than filling a table does, and a probe then misses the TLB too.
+  uint8_t* allocate(size_t size) override {
+    constexpr size_t kHugePage = 2 << 20;
+    const size_t alignment = size >= 2 * kHugePage ? kHugePage : 64;
+    void* memory = std::aligned_alloc(alignment, round_up(size, alignment));
+    if (memory != nullptr && alignment == kHugePage) madvise(memory, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+    return static_cast<uint8_t*>(memory);
+  }
   void release(uint8_t* memory) noexcept override { std::free(memory); }
 
   ChunkMemory allocate_chunk_memory(size_t size) override {

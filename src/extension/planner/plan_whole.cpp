@@ -41,6 +41,7 @@ bool study(Node* node, void* context) {
     const auto* entry = castNode(RangeTblEntry, node);
     traits.shape = hash_combine64(traits.shape, entry->relid);
     traits.relations += entry->rtekind == RTE_RELATION;
+    traits.has_work |= entry->rtekind == RTE_VALUES || entry->rtekind == RTE_CTE;
     // Which rows make a stage fail would tell of those that are hidden.
     if (entry->securityQuals != NIL || entry->security_barrier)
       traits.obstacle = "row-level security, or a view with security_barrier";

@@ -161,7 +161,7 @@ View Converter::values(const Plan* plan, List* lists) {
     rel->columns = bms_add_member(rel->columns, llast_node(Var, rel->outputs)->varattno);
   }
   const View view = view_of(rel, NIL);
-  return project(plan, view, {.rel = view.rel, .scanned = rel->outputs});
+  return project(plan, view, {.rel = view.rel, .scanned = rel->outputs, .is_empty = IsA(plan, Result)});
 }
 
 View Converter::result(const Result* plan) {

@@ -253,7 +253,7 @@ View Converter::window(const WindowAgg* plan) {
 
   View view = project(&plan->plan, windowing.finish(), context);
   // It reads the node's own outputs.
-  Context above{.outer = view.outputs};
+  Context above{.scanned = view.outputs};
   filter(view, translate(plan->runCondition, above));
   return view;
 }

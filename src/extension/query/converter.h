@@ -13,7 +13,8 @@ struct Context {
   List* inner = NIL;
   List* scanned = NIL;  // for a table, the columns that it has so far, with null for the others
   TableRel* table = nullptr;
-  // Aggregates and the like, and their values.
+  bool is_empty = false;  // the planner has found that there is no row, and left the Vars
+                          // Aggregates and the like, and their values.
   List* calls = NIL;
   List* results = NIL;
 };

@@ -79,8 +79,10 @@ Expr* Converter::variable(const Var* variable, Context& context) {
   const List* side = variable->varno == OUTER_VAR   ? context.outer
                      : variable->varno == INNER_VAR ? context.inner
                                                     : context.scanned;
-  // The planner has found that the relation is empty.
-  if (side == NIL) return null_like(variable);
+  if (variable->varattno > list_length(side)) {
+    if (!context.is_empty) query_.refuse("a column that the plan does not show the source of");
+    return null_like(variable);
+  }
   void*& value = lfirst(list_nth_cell(side, variable->varattno - 1));
   if (value != nullptr) return static_cast<Expr*>(value);
 

@@ -76,6 +76,12 @@ class Report {
  public:
   Report(const SetResult& result, const Inquiry& planning) : result_(result), notes_(planning.notes) {}
 
+  // True if the engine does it, so that the rest of the plan only stands by.
+  bool report_whole(const std::optional<WholeNote>& note) const {
+    if (note) add_row("query", nullptr, note->obstacle, note->cost, note->other_cost);
+    return note && !note->obstacle;
+  }
+
   Subtree visit(PlanState* node) {
     const Plan* plan = node->plan;
     if (bms_is_member(plan->plan_node_id, seen_)) return {};
@@ -251,7 +257,7 @@ void explain(const char* text, const SetResult& result) {
     QueryDesc* started =
         CreateQueryDesc(plan, text, GetActiveSnapshot(), InvalidSnapshot, None_Receiver, nullptr, nullptr, 0);
     ExecutorStart(started, EXEC_FLAG_EXPLAIN_ONLY);
-    Report(result, planning).visit(started->planstate);
+    if (Report report(result, planning); !report.report_whole(planning.whole)) report.visit(started->planstate);
     ExecutorEnd(started);
     FreeQueryDesc(started);
   }

@@ -28,7 +28,7 @@ struct Class {
 struct Condition {
   Expr* test;
   Bitmapset* columns;
-  bool is_cheap;
+  bool goes_first;  // even before a probe that drops most rows
   bool is_placed;
 };
 
@@ -84,11 +84,7 @@ class JoinOrder {
         std::ranges::any_of(inputs_, [&](const Rel* input) { return bms_is_subset(columns, input->columns); });
     if (!equality || is_local || bms_is_empty(query_.columns_in(equality->left)) ||
         bms_is_empty(query_.columns_in(equality->right)) || equal(equality->left, equality->right)) {
-      bool is_cheap = true;
-      for (int id = -1; (id = bms_next_member(columns, id)) >= 0;)
-        is_cheap &=
-            repr_of(query_.facts(id).column->vartype, query_.facts(id).column->vartypmod).shape() == Shape::kWord;
-      conditions_.add({test, columns, is_cheap, false});
+      conditions_.add({test, columns, goes_first(test, columns), false});
       return;
     }
     const uint32_t kept = class_of(equality->left, equality->order);
@@ -96,6 +92,16 @@ class JoinOrder {
     if (kept == merged) return;
     for (const Class::Member& member : std::exchange(classes_[merged].members, {})) classes_[kept].members.add(member);
     classes_[kept].domain = std::max(classes_[kept].domain, classes_[merged].domain);
+  }
+
+  // A comparison of a table's column with a constant costs less than a probe, and lets the cache skip ranges.
+  bool goes_first(const Expr* test, const Bitmapset* columns) const {
+    constexpr double kSelective = 0.35;
+    if (!IsA(test, OpExpr) || bms_num_members(columns) != 1) return bms_is_empty(columns);
+    const query::ColumnFacts& facts = query_.facts(bms_singleton_member(columns));
+    return facts.table != nullptr && facts.table->rows <= kSelective * facts.table->tuples &&
+           repr_of(facts.column->vartype, facts.column->vartypmod).shape() == Shape::kWord &&
+           query::position_in(castConstNode(OpExpr, test)->args, facts.column) >= 0;
   }
 
   uint32_t class_of(Expr* value, Order order) {
@@ -168,10 +174,9 @@ class JoinOrder {
   }
 
   // Adds the conditions that have become possible.
-  void place(Part& part, bool dear_ones_too) {
+  void place(Part& part, bool all) {
     for (Condition& condition : conditions_) {
-      if (condition.is_placed || !(condition.is_cheap || dear_ones_too) ||
-          !bms_is_subset(condition.columns, part.columns))
+      if (condition.is_placed || !(condition.goes_first || all) || !bms_is_subset(condition.columns, part.columns))
         continue;
       part.stream.add({Step::Kind::kFilter, condition.test});
       condition.is_placed = true;
