@@ -9,6 +9,7 @@
 //   push(), pop()            remembers the rows at a fork, and brings them back at its end
 //   is_in_fork()             whether a push() awaits its pop()
 //   may_skip()               whether none is left, here or in any thread that should stay in step with this one
+//   anywhere(condition)      whether it holds in any of those threads, all of which must ask
 //   size(), empty(), save(level), restore(level), stripe(count)
 #pragma once
 
@@ -26,7 +27,7 @@ struct Input {
 
 MILLRACE_SHARED void add_position(uint32_t* set, uint32_t& count, uint32_t position) {
   atomic_or(set[position / 32], 1U << position % 32);
-  atomic_add(count, 1U);
+  add_together(count, 1U);
 }
 
 template <class Rows, class Loader>

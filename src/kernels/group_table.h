@@ -43,7 +43,7 @@ struct GroupTableView {
   // A copy of Bytes that lives as long as the table, or kUnfit if there is no room.
   MILLRACE_SHARED Word keep(Word value) const {
     const uint64_t size = round_up(size_of(value), 8);
-    const uint64_t at = atomic_add(counters->arena_bytes, size);
+    const uint64_t at = add_together(counters->arena_bytes, size);
     if (at + size > arena_size) return kUnfit;
     copy_bytes(arena + at, bytes_of(value));
     return bytes_word(arena + at, size_of(value));
@@ -129,7 +129,7 @@ struct GroupTableView {
  private:
   template <class Key>
   MILLRACE_SHARED uint32_t add(const GroupShape& shape, Key key) const {
-    const uint64_t group = atomic_add(counters->groups, uint64_t{1});
+    const uint64_t group = add_together(counters->groups, uint64_t{1});
     if (group >= capacity) return kNoGroup;
     for (uint32_t i = 0; i < shape.key_count; ++i) {
       const Word value = shape.keys[i] == Shape::kWord || key(i) == kNull ? key(i) : keep(key(i));

@@ -68,48 +68,68 @@ class MatchMeter {
   bool is_spent_ = false;
 };
 
+// One pass of a batch through its program, with a *turn* for each candidate of a loop over duplicates.
 template <bool kPlain, class Batch>
-MILLRACE_SHARED void run_pass(const Batch& batch) {
-  const LoadedProgram& program = batch.program;
-  uint16_t loop_starts[kMaxJoins];
-  uint32_t depth = 0;
-  uint32_t turns = 0;
-  MatchMeter meter;
+class Pass {
+ public:
   // Nothing of a row has been put out while it has matches left, except in the pass that follows a rehearsal.
-  const bool may_give_up = batch.rehearsing || !batch.work.rehearse;
-  for (uint32_t next = 0;;) {
-    while (next < program.instruction_count && (!batch.rows.empty() || (!kPlain && batch.rows.is_in_fork()))) {
-      const Instruction instruction = program.instructions[next++];
+  MILLRACE_SHARED Pass(const Batch& batch, uint16_t* loop_starts)
+      : batch_(batch), may_give_up_(batch.rehearsing || !batch.work.rehearse), loop_starts_(loop_starts) {}
+
+  // The threads of a GPU take their turns together. Left alone they would drift apart, and then run one at a time.
+  MILLRACE_SHARED void run() {
+    for (bool goes_on = true; batch_.rows.anywhere(goes_on);) goes_on = goes_on && take_turn() && find_next_turn();
+  }
+
+ private:
+  // False if the run has been abandoned.
+  MILLRACE_SHARED bool take_turn() {
+    const LoadedProgram& program = batch_.program;
+    while (next_ < program.instruction_count && (!batch_.rows.empty() || (!kPlain && batch_.rows.is_in_fork()))) {
+      const Instruction instruction = program.instructions[next_++];
       if (const Signal signal =
-              !kPlain && (!kLooksAreDear || instruction.op == Op::like) ? batch.work.look() : Signal::kNone;
+              !kPlain && (!kLooksAreDear || instruction.op == Op::like) ? batch_.work.look() : Signal::kNone;
           signal != Signal::kNone) [[unlikely]] {
-        if (signal == Signal::kAbandon) return;
-        if (may_give_up && is_scalar(instruction.op)) {
-          batch.rows.assign(batch.out(instruction.result), [](uint32_t) { return kUnfit; });
+        if (signal == Signal::kAbandon) return false;
+        if (may_give_up_ && is_scalar(instruction.op)) {
+          batch_.rows.assign(batch_.out(instruction.result), [](uint32_t) { return kUnfit; });
           continue;
         }
       }
-      if (execute<kPlain>(batch, instruction)) {
-        batch.rows.save(depth);
-        loop_starts[depth++] = next;
-      } else if (!kPlain && instruction.op == Op::settle && batch.rows.may_skip()) {
-        next = instruction.index;
+      if (execute<kPlain>(batch_, instruction)) {
+        batch_.rows.save(depth_);
+        loop_starts_[depth_++] = next_;
+      } else if (!kPlain && instruction.op == Op::settle && batch_.rows.may_skip()) {
+        next_ = instruction.index;
       }
     }
-    for (;; --depth) {
-      if (depth == 0) return;
-      const Signal signal = ++turns % kTurnsPerLook == 0 ? batch.work.look() : Signal::kNone;
-      if (signal == Signal::kAbandon) return;
-      next = loop_starts[depth - 1];
-      batch.rows.restore(depth - 1);
-      advance(batch, program.instructions[next - 1].immediate);
-      if (may_give_up && (meter.is_spent_after(batch.work, batch.rows.size()) || signal == Signal::kHurry))
-        batch.rows.keep_in_turn([&](uint32_t row) { return batch.hand_back(row, kUnfit); });
-      if (!batch.rows.empty()) break;
-    }
-    batch.rows.save(depth - 1);
+    return true;
   }
-}
+
+  MILLRACE_SHARED bool find_next_turn() {
+    for (; depth_ > 0; --depth_) {
+      const Signal signal = ++turns_ % kTurnsPerLook == 0 ? batch_.work.look() : Signal::kNone;
+      if (signal == Signal::kAbandon) return false;
+      next_ = loop_starts_[depth_ - 1];
+      batch_.rows.restore(depth_ - 1);
+      advance(batch_, batch_.program.instructions[next_ - 1].immediate);
+      if (may_give_up_ && (meter_.is_spent_after(batch_.work, batch_.rows.size()) || signal == Signal::kHurry))
+        batch_.rows.keep_in_turn([&](uint32_t row) { return batch_.hand_back(row, kUnfit); });
+      if (batch_.rows.empty()) continue;
+      batch_.rows.save(depth_ - 1);
+      return true;
+    }
+    return false;
+  }
+
+  const Batch& batch_;
+  const bool may_give_up_;
+  uint32_t next_ = 0;
+  uint32_t depth_ = 0;
+  uint32_t turns_ = 0;
+  MatchMeter meter_;
+  uint16_t* loop_starts_;  // an array among the members would keep them all out of registers
+};
 
 // kPlain leaves out what a program needs only if Evaluation::is_plain is false.
 template <bool kPlain = false, class Rows, class Loader>
@@ -123,8 +143,9 @@ MILLRACE_SHARED void evaluate(const Evaluation& work, Word* registers, Loader lo
   }
   Batch<Rows, Loader> batch{work, *work.program, registers, loader, rows, work.rehearse};
   const bool looks = !kLooksAreDear || batch.program.instruction_count >= kLongProgram;
-  if (const Signal signal = looks ? work.look() : Signal::kNone; signal != Signal::kNone) [[unlikely]] {
-    if (signal == Signal::kHurry) rows.keep_in_turn([&](uint32_t row) { return batch.hand_back(row, kUnfit); });
+  if (const Signal signal = looks ? work.look() : Signal::kNone; looks && rows.anywhere(signal != Signal::kNone))
+      [[unlikely]] {
+    if (signal != Signal::kAbandon) rows.keep_in_turn([&](uint32_t row) { return batch.hand_back(row, kUnfit); });
     return;
   }
   if (work.rehearse) {
@@ -132,10 +153,11 @@ MILLRACE_SHARED void evaluate(const Evaluation& work, Word* registers, Loader lo
     rows.save(kRehearsalLevel);
   }
   for (;; batch.rehearsing = false) {
-    run_pass<kPlain>(batch);
+    uint16_t loop_starts[kMaxJoins];
+    Pass<kPlain, Batch<Rows, Loader>>(batch, loop_starts).run();
     if (!batch.rehearsing || work.is_trial) return;
     // An abandoned pass may have ended inside a fork.
-    if (load_relaxed(work.counters->lookout.heard) == static_cast<uint32_t>(Signal::kAbandon)) return;
+    if (rows.anywhere(load_relaxed(work.counters->lookout.heard) == static_cast<uint32_t>(Signal::kAbandon))) return;
     rows.restore(kRehearsalLevel);
     rows.keep([&](uint32_t row) { return batch.failed_rehearsal()[row] == 0; });
   }

@@ -58,4 +58,10 @@ MILLRACE_SHARED uint64_t mix_key(uint64_t hash, Order order, Word value) {
   return order == Order::kWord ? mix(hash, value) : mix_unlike_word(hash, order, value);
 }
 
+// For sharing keys out among parts. They have a seed of their own, so that a part still fills a table evenly.
+namespace op {
+MILLRACE_SHARED Word hash_word(Word value, Extra) { return finish(mix(1, value)) >> 20; }
+MILLRACE_SHARED_CALL Word hash_bytes(Word value, Extra) { return finish(mix_bytes(1, bytes_of(value))) >> 20; }
+}  // namespace op
+
 }  // namespace millrace::kernels

@@ -42,7 +42,7 @@ MILLRACE_SHARED void store(const Batch& batch, Instruction instruction) {
   if (is_bytes) {
     uint64_t total = 0;
     batch.rows.each([&](uint32_t row) { total += values[row] == kNull ? 0 : round_up(size_of(values[row]), 8); });
-    from_end = atomic_add(work.counters->bytes, total);
+    from_end = add_together(work.counters->bytes, total);
   }
   batch.rows.each_in_turn([&](uint32_t row) {
     Word value = values[row];

@@ -38,6 +38,8 @@ enum class Shape : uint8_t {
   X(narrow,                 kWord,  kWord,  kNone,  kNone)  \
   X(bit_and,                kWord,  kWord,  kWord,  kNone)  \
   X(bit_or,                 kWord,  kWord,  kWord,  kNone)  \
+  X(hash_word,              kWord,  kWord,  kNone,  kNone)  \
+  X(hash_bytes,             kWord,  kBytes, kNone,  kNone)  \
   X(float_compare,          kWord,  kWord,  kWord,  kNone)  \
   X(float_add,              kWord,  kWord,  kWord,  kNone)  \
   X(float_subtract,         kWord,  kWord,  kWord,  kNone)  \

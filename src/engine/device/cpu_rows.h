@@ -36,6 +36,7 @@ class CpuRows {
   uint32_t size() const { return live_.count; }
   bool empty() const { return live_.count == 0; }
   bool may_skip() const { return empty(); }
+  static bool anywhere(bool condition) { return condition; }
   uint32_t stripe(uint32_t stripes) const { return thread_ % stripes; }
 
   template <class F>

@@ -229,10 +229,8 @@ class CudaDevice final : public Device {
     char address[32] = {};
     require(cudaDeviceGetPCIBusId(address, sizeof address, gpu), "could not locate the GPU");
 
-    cudaMemPool_t pool = nullptr;
-    uint64_t kept = properties.totalGlobalMem / 16;
-    require(cudaDeviceGetDefaultMemPool(&pool, gpu), "the GPU has no memory pool");
-    require(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept), "could not set up the memory pool");
+    require(cudaDeviceGetDefaultMemPool(&pool_, gpu), "the GPU has no memory pool");
+
     allocations_ = make_stream();
 
     // More than fill the link would only wait for it.
@@ -273,6 +271,7 @@ class CudaDevice final : public Device {
       return nullptr;
     }
     require(status, "could not allocate GPU memory");
+    keep_spare_memory();
     require(cudaStreamSynchronize(allocations_.get()), "could not allocate GPU memory");
     return static_cast<uint8_t*>(memory);
   }
@@ -283,7 +282,17 @@ class CudaDevice final : public Device {
   // The current GPU is a property of the thread.
   void enter() const { require(cudaSetDevice(gpu_), "could not select the GPU"); }
 
+  // Mapping memory anew takes longer than most stages do. The pool's threshold counts what is in use too.
+  void keep_spare_memory() const {
+    uint64_t bytes = 0;
+    require(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrUsedMemCurrent, &bytes), "could not look at the memory pool");
+    bytes += traits_.memory / 16;
+    require(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &bytes),
+            "could not set up the memory pool");
+  }
+
   int gpu_;
+  cudaMemPool_t pool_ = nullptr;
   size_t shared_bytes_ = 0;
   DeviceTraits traits_;
   Stream allocations_;

@@ -45,6 +45,8 @@ class GpuRows {
   // A thread that skipped alone would be at another instruction than the rest of its warp until the program's end.
   __device__ bool may_skip() const { return __all_sync(__activemask(), live_ == 0); }
 
+  static __device__ bool anywhere(bool condition) { return __any_sync(kWholeWarp, condition); }
+
   __device__ uint32_t stripe(uint32_t stripes) const {
     return ((blockIdx.x * blockDim.y + threadIdx.y) * kWarp + threadIdx.x) & (stripes - 1);
   }

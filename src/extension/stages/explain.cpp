@@ -126,6 +126,8 @@ class Printer {
 
   void outlet(const StageNote& note) {
     if (note.outlet.groups != nullptr) keys("Group Key", note.outlet.groups->keys);
+    if (note.outlet.part_count > 1)
+      ExplainPropertyText("Part", psprintf("%u of %u", note.outlet.part + 1, note.outlet.part_count), state_);
     if (note.outlet.top) keys("Top Key", {&*note.outlet.top, 1});
     if (note.window != nullptr) {
       keys("Partition Key", note.window->partition);

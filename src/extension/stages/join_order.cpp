@@ -36,8 +36,9 @@ struct Condition {
 struct Part {
   Stream stream;
   Bitmapset* columns;
-  Expr** keys;  // for each class, what stands for its members here, or null
-  Kept* rows;   // once it is kept
+  Expr** keys;             // for each class, what stands for its members here, or null
+  Kept* rows;              // once it is kept
+  List* reduced_by = NIL;  // the key columns of other parts
 };
 
 class JoinOrder {
@@ -143,7 +144,8 @@ class JoinOrder {
 
   Part open_next() {
     const auto promise = [&](const Rel* input) {
-      double rows = input->rows;
+      // Groups are worth having early if a HAVING may leave few. Otherwise they gain by waiting for reducers.
+      double rows = input->kind == Rel::Kind::kGroups && selectivity_within(*input) == 1 ? input->bulk : input->rows;
       for (const Reducer& reducer : reducers_for(*input, true)) rows *= reducer.share;
       return rows;
     };
@@ -243,7 +245,9 @@ class JoinOrder {
     Vec<Reducer> reducers;
     for (const Part& other : parts_) {
       const Vec<uint32_t> shared = shared_classes(part, other);
-      if (std::optional<Reducer> reducer = shared.empty() ? std::nullopt : reducer_of(other, shared[0])) {
+      if (shared.empty() || list_member_ptr(part.reduced_by, other.keys[shared[0]])) continue;
+      if (std::optional<Reducer> reducer = reducer_of(other, shared[0])) {
+        part.reduced_by = lappend(part.reduced_by, reducer->column);
         reducer->key = part.keys[shared[0]];
         reducers.add(*reducer);
       }
@@ -276,6 +280,7 @@ class JoinOrder {
     for (uint32_t i = 0; i < classes_.size(); ++i)
       part.keys[i] = part.keys[i] != nullptr ? part.keys[i] : inner.keys[i];
     part.columns = bms_add_members(part.columns, inner.columns);
+    part.reduced_by = list_concat(part.reduced_by, inner.reduced_by);
     std::shift_left(&inner, parts_.end(), 1);
     parts_.remove_last();
   }

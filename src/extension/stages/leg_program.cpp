@@ -30,6 +30,7 @@ class LegCompiler final : public StageColumns {
     for (const Step* step : items<Step>(leg_.steps)) take(*step);
     SinkLayout layout{};
     if (options_.sink == Sink::kGroups) {
+      if (outlet.part_count > 1) keep_part(outlet);
       List* values = NIL;
       for (const Outlet::Column& each : outlet.columns) values = lappend(values, each.value);
       layout.groups.compile(compiler_, items<Expr>(values), nullptr);
@@ -98,6 +99,21 @@ class LegCompiler final : public StageColumns {
     builder.match(step.value != nullptr ? std::optional(compiler_.all_of(make_ands_implicit(step.value), nullptr))
                                         : std::nullopt);
     if (step.join == JoinKind::kSemi || step.join == JoinKind::kAnti) bindings_.remove_last();
+  }
+
+  void keep_part(const Outlet& outlet) {
+    Builder& builder = compiler_.builder();
+    Value sum = builder.constant(0);
+    for (const Key& key : outlet.groups->keys) {
+      if (!can_part_by(key)) continue;
+      Value value = value_of(key.value);
+      if (key.order == Order::kPadded) value = builder.apply(Op::trim_padding, value.repr, {value});
+      const Value hash = builder.apply(key.order == Order::kWord ? Op::hash_word : Op::hash_bytes, kBigint, {value});
+      sum =
+          builder.apply(Op::add, kBigint, {sum, builder.apply(Op::coalesce, kBigint, {hash, builder.constant(0)})}, 64);
+    }
+    const Value part = builder.apply(Op::bit_and, kBigint, {sum, builder.constant(outlet.part_count - 1)});
+    builder.filter(builder.apply(Op::equal, kBoolean, {part, builder.constant(outlet.part)}));
   }
 
   void add_rows(const Outlet& outlet, Vec<Repr>& reprs) {

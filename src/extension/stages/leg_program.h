@@ -29,6 +29,10 @@ struct LegOptions {
   bool is_only_planned;  // late values and scalars are not known
 };
 
+inline bool can_part_by(const Key& key) {
+  return key.order == Order::kWord || key.order == Order::kBytes || key.order == Order::kPadded;
+}
+
 // The result is in the current memory context.
 LegProgram compile_leg(const WholeQuery& query, const Leg& leg, const Outlet& outlet, LegOptions options);
 

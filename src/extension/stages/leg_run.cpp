@@ -150,11 +150,14 @@ Verdict run_table(Link& link, const LegProgram& leg, TableRun table, Pacing paci
   uint64_t scanned = 0;
   uint64_t handed_back = 0;
   Verdict verdict = Verdict::kDone;
-  while (const std::optional<FinishedChunk> chunk = verdict == Verdict::kDone ? router.next() : std::nullopt) {
+  while (const std::optional<FinishedChunk> chunk = router.next()) {
     progress.update(claims.next);
-    if (chunk->tray == nullptr || chunk->tray->result.drain || router.is_abandoned()) {
-      verdict = Verdict::kTooLarge;
-      break;
+    if (chunk->tray == nullptr || chunk->tray->result.drain || router.is_abandoned())
+      verdict = std::max(verdict, Verdict::kTooLarge);
+    // The chunks in flight must end before the stage can be tried again.
+    if (verdict != Verdict::kDone) {
+      claims.skip_the_rest();
+      continue;
     }
     ChunkRows(*chunk, 0).each_word_of_marks([&](BlockNumber block, OffsetNumber line, uint64_t bits) {
       leftovers.add({block, line, bits});

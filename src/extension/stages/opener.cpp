@@ -68,7 +68,7 @@ Stream Opener::open_groups(const query::GroupsRel& groups, std::span<const Reduc
   for (const query::Definition& each : groups.aggregates) {
     if (bms_is_member(each.column->varattno, groups.needed)) outlet.columns.add({each.column, each.value, false});
   }
-  Stream stream = Stream::of(stages_.keep(open(*groups.input, below), outlet));
+  Stream stream = stages_.group(open(*groups.input, below), outlet);
   reduce(stream, above);
   return stream;
 }

@@ -93,6 +93,40 @@ void Stages::drop(Kept* rows) {
 
 Kept* Stages::keep(Stream stream, Outlet outlet) {
   if (is_plain_copy(stream, outlet)) return stream.legs[0].kept;
+  Kept* result = run(stream, outlet);
+  drop_inputs(stream);
+  return result;
+}
+
+Stream Stages::group(const Stream& stream, Outlet outlet) {
+  // Each part reads the source again, and PostgreSQL's hash aggregate spills to disk.
+  constexpr uint32_t kMostParts = 16;
+  const bool may_part = !has_failed() && std::ranges::any_of(outlet.groups->keys, can_part_by);
+  Stream whole{};
+  while (outlet.part < outlet.part_count) {
+    Kept* part = run(stream, outlet);
+    ++outlet.part;
+    if (verdict_ == Verdict::kTooLarge && may_part && outlet.part == 1 && outlet.part_count < kMostParts) {
+      verdict_ = Verdict::kDone;
+      outlet.part = 0;
+      outlet.part_count *= 4;
+    } else {
+      whole.legs.add({nullptr, part, NIL});
+      whole.rows += part->rows;
+    }
+  }
+  drop_inputs(stream);
+  return whole;
+}
+
+void Stages::drop_inputs(const Stream& stream) {
+  for (const Leg& leg : stream.legs) {
+    drop(leg.kept);
+    for (const Step* step : items<Step>(leg.steps)) drop(step->kind == Step::Kind::kJoin ? step->inner : nullptr);
+  }
+}
+
+Kept* Stages::run(const Stream& stream, Outlet outlet) {
   if (outlet.columns.empty())
     outlet.add(query_, outlet.groups == nullptr ? query::boolean(true)
                                                 : &query::aggregate_call(F_COUNT_, INT8OID, nullptr)->xpr);
@@ -110,10 +144,6 @@ Kept* Stages::keep(Stream stream, Outlet outlet) {
     verdict = attempt(stream, outlet, how, *result);
   }
   fail(verdict);
-  for (const Leg& leg : stream.legs) {
-    drop(leg.kept);
-    for (const Step* step : items<Step>(leg.steps)) drop(step->kind == Step::Kind::kJoin ? step->inner : nullptr);
-  }
   return end(result);
 }
 
@@ -150,7 +180,7 @@ Verdict Stages::run_leg(const Stream& stream, const Leg& leg, const Outlet& outl
   Verdict verdict = compiled.refusal || compiled.layout != how.layout ? Verdict::kPoisoned : Verdict::kDone;
   if (verdict == Verdict::kDone && !is_dry())
     verdict = open_leg(leg, *compiled.program, !is_first,
-                       outlet.groups != nullptr ? std::min(outlet.groups->rows, stream.rows) : 0);
+                       outlet.groups != nullptr ? std::min(outlet.groups->rows, stream.rows) / outlet.part_count : 0);
   if (verdict == Verdict::kDone && !is_dry() && !gives_nothing(leg)) {
     const Pacing pacing{how.slice_rows, stream.probes > 0 ? stream.rows / stream.legs.size() : 0};
     verdict = relation != nullptr

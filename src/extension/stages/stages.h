@@ -39,6 +39,8 @@ class Stages {
   Counters counters() const;
 
   Kept* keep(Stream stream, Outlet outlet);
+  // As keep(), but groups that outgrow their memory are done a part at a time.
+  Stream group(const Stream& stream, Outlet outlet);
   Kept* send(const query::ValuesRel& values);
   // `rows` has the columns of the keys and of the functions' arguments.
   Kept* arrange(Kept* rows, const query::WindowRel& window, const Outlet& columns);
@@ -58,6 +60,8 @@ class Stages {
 
   Kept* begin(StageNote::Kind kind, const Stream& stream, const Outlet& outlet);
   Kept* end(Kept* result);
+  Kept* run(const Stream& stream, Outlet outlet);
+  void drop_inputs(const Stream& stream);
   uint32_t take_number();
   Verdict attempt(const Stream& stream, const Outlet& outlet, Attempt& how, Kept& result);
   Verdict run_leg(const Stream& stream, const Leg& leg, const Outlet& outlet, Attempt& how);

@@ -100,6 +100,10 @@ struct Outlet {
   std::optional<Key> top = {};
   uint32_t top_count = 0;
 
+  // Of groups that are done in parts, only those whose keys hash to this one.
+  uint32_t part = 0;
+  uint32_t part_count = 1;
+
   // The column that has a value.
   Var* add(WholeQuery& query, Expr* value, bool is_wide = false);
   void add(const WholeQuery& query, const Bitmapset* ids);
