@@ -3,6 +3,7 @@
 #include "extension/client/board.h"
 #include "extension/client/supervisor.h"
 #include "extension/executor/demand.h"
+#include "extension/executor/filler.h"
 #include "extension/executor/nodes.h"
 #include "extension/pg/settings.h"
 #include "extension/planner/hooks.h"
@@ -32,6 +33,7 @@ void request_shared_memory() {
   request_progress_entries();
   request_totals();
   request_history();
+  request_filler();
 }
 
 void create_shared_memory() {
@@ -41,6 +43,7 @@ void create_shared_memory() {
   create_progress_entries();
   create_totals();
   create_history();
+  create_filler();
 }
 
 void initialize() {

@@ -49,15 +49,11 @@ struct GroupTableView {
     return bytes_word(arena + at, size_of(value));
   }
 
+  MILLRACE_SHARED uint32_t home_of(uint64_t hash) const { return finish(hash) & (bucket_count - 1); }
+
   template <class Key>
-  MILLRACE_SHARED uint32_t find_or_add(const GroupShape& shape, Key key) const {
-    const uint32_t count = shape.key_count;
-    uint64_t hash = 0;
-    for (uint32_t i = 0; i < count; ++i) {
-      const Word value = key(i);
-      hash = shape.keys[i] == Shape::kWord || value == kNull ? mix(hash, value) : mix_bytes(hash, bytes_of(value));
-    }
-    for (uint32_t bucket = finish(hash) & (bucket_count - 1);;) {
+  MILLRACE_SHARED uint32_t find_or_add(const GroupShape& shape, uint32_t bucket, Key key) const {
+    for (const uint32_t count = shape.key_count;;) {
       uint32_t found = load_acquire(buckets[bucket]);
       if (found == 0) {
         if (load_relaxed(counters->groups) >= capacity) {

@@ -58,6 +58,35 @@ MILLRACE_SHARED void store(const Batch& batch, Instruction instruction) {
   });
 }
 
+// Leaves the bucket at which each row's search begins.
+template <class Batch>
+MILLRACE_SHARED void find_homes(const Batch& batch, Word* homes) {
+  const GroupShape& shape = batch.program.group;
+  const GroupTableView& table = batch.work.groups;
+  for (uint32_t i = 0; i < shape.key_count; ++i) {
+    const Input values = batch.in(batch.program.group_keys[i]);
+    const bool is_word = shape.keys[i] == Shape::kWord;
+    batch.rows.each([&](uint32_t row) {
+      const uint64_t hash = i == 0 ? 0 : homes[row];
+      homes[row] = static_cast<Word>(is_word || values[row] == kNull ? mix(hash, values[row])
+                                                                     : mix_bytes(hash, bytes_of(values[row])));
+    });
+  }
+  batch.rows.each([&](uint32_t row) { homes[row] = table.home_of(homes[row]); });
+#ifndef __CUDA_ARCH__
+  // A core waits for one miss at a time otherwise. A GPU has other threads to run.
+  constexpr uint32_t kCachedBuckets = 1 << 15;
+  if (table.bucket_count <= kCachedBuckets) return;
+  batch.rows.each([&](uint32_t row) { __builtin_prefetch(table.buckets + homes[row]); });
+  batch.rows.each([&](uint32_t row) {
+    const uint32_t group = load_relaxed(table.buckets[homes[row]]) - 1;
+    if (group >= table.capacity) return;
+    __builtin_prefetch(table.keys + size_t{group} * shape.key_count);
+    __builtin_prefetch(table.state(group, batch.rows.stripe(table.stripes)));
+  });
+#endif
+}
+
 // Everything that can fail for a row, none of which counts the row. Leaves the address of each row's state.
 template <class Batch>
 MILLRACE_SHARED void find_groups(const Batch& batch, Word* states) {
@@ -80,8 +109,10 @@ MILLRACE_SHARED void find_groups(const Batch& batch, Word* states) {
     const Word only_state = bytes_word(table.state(0, stripe), 0);
     batch.rows.assign(states, [=](uint32_t) { return only_state; });
   } else {
+    find_homes(batch, states);
     batch.rows.keep_in_turn([&](uint32_t row) {
-      const uint32_t group = table.find_or_add(shape, [&](uint32_t i) { return batch.in(program.group_keys[i])[row]; });
+      const uint32_t group =
+          table.find_or_add(shape, states[row], [&](uint32_t i) { return batch.in(program.group_keys[i])[row]; });
       if (group == kNoGroup) return batch.defer(row);
       states[row] = bytes_word(table.state(group, stripe), 0);
       return true;

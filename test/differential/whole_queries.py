@@ -27,7 +27,9 @@ class WholeQueries(Queries):
     def make(self) -> Query:
         shapes = (self._rows, self._rows, self._groups, self._groups, self._sets, self._rollup, self._windows)
         query = self._random.choice((*shapes, self._percentiles, self._sorted))()
-        common = f"WITH common AS (SELECT {_COLUMNS} FROM dim1 AS c WHERE {self._over('c').make('bool', 1)} IS NOT FALSE)"
+        common = (
+            f"WITH common AS (SELECT {_COLUMNS} FROM dim1 AS c WHERE {self._over('c').make('bool', 1)} IS NOT FALSE)"
+        )
         return Query(f"{common} {query.sql}", ordered=query.ordered)
 
     def _over(self, *aliases: str) -> Expressions:
@@ -101,7 +103,7 @@ class WholeQueries(Queries):
             inner = f"{self._table(random.choice(DIMENSIONS))} AS {side[0]}"
             if random.random() < 0.25:
                 side.append(self._alias())
-                on = self._link(*side, unique=True)
+                on = self._link(side[0], side[1], unique=True)
                 inner = f"({inner} {random.choice(('', 'LEFT'))} JOIN dim2 AS {side[1]} ON {on})"
             # A full join is refused if the planner folds its condition's only equality away.
             on = self._link(random.choice(aliases), side[0], unique=number > 0, residual=kind != "FULL")
@@ -149,7 +151,10 @@ class WholeQueries(Queries):
         sql = arm()
         for _ in range(random.choice((1, 1, 2))):
             sql += f" {random.choice(('UNION', 'INTERSECT', 'EXCEPT'))} {random.choice(('', 'ALL'))} {arm()}"
-        return Query(f"SELECT {', '.join(TYPES[name].canonical.format(f'o{n}') for n, name in enumerate(names))} FROM ({sql}) AS q")
+        return Query(
+            f"SELECT {', '.join(TYPES[name].canonical.format(f'o{n}') for n, name in enumerate(names))} "
+            f"FROM ({sql}) AS q"
+        )
 
     def _rollup(self) -> Query:
         random = self._random

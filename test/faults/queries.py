@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from harness.cluster import Settings
-from harness.plan import AGGREGATE, JOIN, SCAN, Plan
+from harness.plan import AGGREGATE, JOIN, QUERY, SCAN, Plan
 from harness.routes import make_cold, make_visible
-from harness.session import PARALLEL, Session, difference
+from harness.session import PARALLEL, WHOLE, Session, difference
 
 # A block of the table that only the outer side has, well after the first rows have gone out.
 BLOCK = 100
@@ -47,4 +47,5 @@ QUERIES = {
     "join": Query("SELECT id, name FROM facts LEFT JOIN kinds USING (kind) WHERE id % 20 = 3", JOIN),
     "grouped_join": Query(_GROUPED_JOIN, AGGREGATE),
     "parallel": Query(_GROUPED_JOIN, AGGREGATE, PARALLEL),
+    "stages": Query(f"SELECT *, rank() OVER (ORDER BY sum) FROM ({_GROUPED_JOIN}) AS q", QUERY, WHOLE),
 }

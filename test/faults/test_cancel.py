@@ -9,8 +9,8 @@ from statistics import median
 
 import pytest
 
-from harness.plan import AGGREGATE
-from harness.session import PARALLEL
+from harness.plan import AGGREGATE, QUERY
+from harness.session import PARALLEL, WHOLE
 
 # Each would keep the engine busy for far longer than the test waits.
 EXPLODING = "SELECT count(*) FROM facts AS a JOIN facts AS b USING (kind) JOIN facts AS c USING (kind) " + " ".join(
@@ -61,6 +61,31 @@ def test_a_busy_engine(db, cluster, report, work, stop):
     assert AGGREGATE in db.explain(sql, analyze=False).providers
     assert_prompt([stop(db, sql) for _ in range(5)], report)
     # The abandoned work must end, too.
+    assert db.compare("SELECT count(*) FROM facts").in_engine
+    assert cluster.engine_pid() == engine
+
+
+PAIRS = "facts AS a JOIN facts AS b ON a.id / 100 = b.id / 100"
+STAGES = {
+    "probes": EXPLODING,
+    "groups": f"SELECT count(DISTINCT a.id * 40000::bigint + b.id), count(DISTINCT a.id - b.id) FROM {PAIRS}",
+    "sort": f"SELECT max(n) FROM (SELECT sum(a.id) OVER (ORDER BY a.id * b.id % 9973, b.id) AS n FROM {PAIRS}) AS q",
+}
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_stages(db, cluster, report, stage):
+    """The timeouts fall on different parts of the work. A quick device may be done before the later ones."""
+    engine = cluster.engine_pid()
+    db.set(WHOLE)
+    assert QUERY in db.explain(STAGES[stage], analyze=False).providers
+    delays = []
+    for limit in (0.003, 0.01, 0.05, 0.2, 0.4):
+        with db.using({"statement_timeout": f"{limit}s"}):
+            start = time.monotonic()
+            if db.outcome(STAGES[stage]).sqlstate == "57014":
+                delays.append(time.monotonic() - start - limit)
+    assert_prompt(delays, report)
     assert db.compare("SELECT count(*) FROM facts").in_engine
     assert cluster.engine_pid() == engine
 

@@ -125,6 +125,7 @@ def test_what_cannot_be_read_takes_the_host_route(db, query, fault):
 
 
 def test_queries_and_cached_plans_run_while_it_is_down(db, cluster):
+    db.set({"millrace.whole_queries": "on"})
     for name, query in QUERIES.items():
         with db.using(query.settings or {"millrace.force": "on"}):
             db.execute(f"PREPARE {name}_plan AS {query.sql}")

@@ -18,7 +18,7 @@ Row = tuple[str | None, ...]
 
 OFF = {"millrace.enabled": "off", "millrace.force": "off"}
 FORCED = {"millrace.enabled": "on", "millrace.force": "on"}
-WHOLE = {"millrace.whole_queries": "on"}
+WHOLE = {"millrace.whole_queries": "on", "millrace.test_always_whole": "on"}
 PARALLEL = {
     "max_parallel_workers_per_gather": 2,
     "parallel_setup_cost": 0,

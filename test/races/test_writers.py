@@ -7,7 +7,7 @@ import pytest
 from harness.pause import PAUSES
 from harness.plan import AGGREGATE, JOIN, SCAN
 from harness.routes import make_cold, make_visible
-from harness.session import PARALLEL
+from harness.session import PARALLEL, WHOLE
 from races.staging import BLOCKS, CHANGES, ON_TARGET, ROWS, TARGET
 
 
@@ -137,6 +137,30 @@ def test_a_bounce_counts_each_row_once_and_raises_nothing(race, shape, point, se
         race.flush()
     plan = run.check(rechecked=0, kernel_bounces=int(point == "probed"))
     assert plan.only(node).in_engine and plan.bounced >= 1 and plan.joins_in_backend() == 0, plan
+
+
+STAGES = {
+    "distinct": "SELECT count(DISTINCT 100 / v), count(DISTINCT id), sum(id) FROM t",
+    "full_join": "SELECT t.id, d.n FROM t FULL JOIN d ON d.k = 7 / t.v",
+    "not_in": "SELECT n FROM d WHERE k NOT IN (SELECT 7 / v FROM t)",
+    "window": "SELECT id, sum(100 / v) OVER (ORDER BY id) FROM t",
+    "read_twice": "SELECT id FROM t WHERE v >= (SELECT min(100 / v) FROM t) / 100 EXCEPT SELECT n FROM d",
+}
+
+
+@pytest.mark.checksums(False)
+@pytest.mark.parametrize("point", ["probed", "read"])
+@pytest.mark.parametrize("shape", STAGES)
+def test_a_bounce_in_a_stage(race, shape, point):
+    race.admin.execute("CREATE TABLE d AS SELECT g % 6 AS k, g AS n FROM generate_series(1, 9) AS g")
+    make_visible(race.admin, "d")
+    make_cold(race.admin, "t")
+    race.reader.set(WHOLE)
+    with race.paused(point, STAGES[shape]) as run:
+        race.writer.execute(f"{CHANGES['update']}; {CHANGES['insert']}")
+        race.flush()
+    plan = run.check(rechecked=0, is_whole=True)
+    assert plan.bounced >= 1, plan
 
 
 @pytest.mark.checksums(False)

@@ -27,14 +27,17 @@ def steps(plan):
         "SELECT shop, count(*), sum(price), avg(price), avg(units), min(note), max(day) FROM sales GROUP BY 1",
         "SELECT count(*), sum(units), avg(weight), bool_or(paid) FROM sales WHERE id < 0",
         "SELECT count(*) FROM sales WHERE id < 0 GROUP BY shop",
-        "SELECT n, count(*), avg(s) FROM (SELECT count(*) AS n, sum(price) AS s FROM sales GROUP BY day) AS q GROUP BY 1",
+        "SELECT n, count(*), avg(s) FROM (SELECT count(*) AS n, sum(price) AS s FROM sales "
+        "GROUP BY day) AS q GROUP BY 1",
         "SELECT code FROM sales GROUP BY code HAVING avg(price) > 315 AND count(note) > 1000",
         "SELECT sum(price * price * price * 1000) FROM sales",
         "SELECT sum(s * s * s) FROM (SELECT sum(price) AS s FROM sales GROUP BY shop) AS q",
         "SELECT DISTINCT units, paid, note FROM sales",
-        "SELECT shop, count(DISTINCT item), count(DISTINCT note), avg(DISTINCT units), sum(price) FROM sales GROUP BY 1",
+        "SELECT shop, count(DISTINCT item), count(DISTINCT note), avg(DISTINCT units), sum(price) "
+        "FROM sales GROUP BY 1",
         "SELECT count(DISTINCT day) FILTER (WHERE paid), count(*) FROM sales",
-        "SELECT units, paid, code, grouping(paid, code), count(*), avg(price) FROM sales GROUP BY units, CUBE (paid, code)",
+        "SELECT units, paid, code, grouping(paid, code), count(*), avg(price) FROM sales "
+        "GROUP BY units, CUBE (paid, code)",
         "SELECT units, count(DISTINCT shop), max(note) FROM sales GROUP BY ROLLUP (units)",
         "SELECT units, count(*) FROM sales WHERE id < 0 GROUP BY GROUPING SETS ((units), (), ())",
         "SELECT units, percentile_cont(0.37) WITHIN GROUP (ORDER BY weight), "
@@ -142,10 +145,13 @@ def test_windows(db, call):
         "SELECT id, to_char(day, 'Mon') FROM sales ORDER BY md5(note), id LIMIT 9",
         "SELECT day FROM sales ORDER BY day OFFSET 3 FETCH FIRST 60 ROWS WITH TIES",
         "SELECT shop, sum(price) FROM sales GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 5",
-        "SELECT units, paid, count(*) FROM sales WHERE units > 0 AND paid IS NOT NULL GROUP BY ROLLUP (1, 2) ORDER BY 1, 2",
+        "SELECT units, paid, count(*) FROM sales WHERE units > 0 AND paid IS NOT NULL "
+        "GROUP BY ROLLUP (1, 2) ORDER BY 1, 2",
         "SELECT DISTINCT ON (shop) shop, id FROM sales ORDER BY shop, price DESC, id",
-        "SELECT id, name FROM (SELECT * FROM sales ORDER BY price, id LIMIT 40) AS s JOIN shops USING (shop) ORDER BY 1",
-        "SELECT id FROM (SELECT id, rank() OVER (PARTITION BY shop ORDER BY price) FROM sales) AS q WHERE rank < 3 ORDER BY 1",
+        "SELECT id, name FROM (SELECT * FROM sales "
+        "ORDER BY price, id LIMIT 40) AS s JOIN shops USING (shop) ORDER BY 1",
+        "SELECT id FROM (SELECT id, rank() OVER (PARTITION BY shop ORDER BY price) FROM sales) AS q "
+        "WHERE rank < 3 ORDER BY 1",
         "SELECT shop, rank() OVER (ORDER BY sum(price)) FROM sales GROUP BY 1 ORDER BY 2, 1",
     ],
 )
@@ -154,14 +160,16 @@ def test_orders(db, sql):
 
 
 def test_every_route(db):
-    sql = """SELECT title, count(DISTINCT item), sum(price) FROM sales JOIN shops USING (shop) JOIN regions USING (region)
+    sql = """SELECT title, count(DISTINCT item), sum(price)
+             FROM sales JOIN shops USING (shop) JOIN regions USING (region)
              WHERE item NOT IN (SELECT item FROM items WHERE variant < 9) GROUP BY 1"""
     assert all(plan.is_whole for plan in compare_routes(db, sql, QUERY, *TABLES))
 
 
 def test_the_keys_of_a_small_side_reduce_a_subquery(db):
     plan = db.compare(
-        "SELECT name, (SELECT max(id) FROM sales WHERE shop = s.shop) FROM shops AS s WHERE shop BETWEEN 20 AND 22", QUERY
+        "SELECT name, (SELECT max(id) FROM sales WHERE shop = s.shop) FROM shops AS s WHERE shop BETWEEN 20 AND 22",
+        QUERY,
     )
     [groups] = [stage for stage in plan.stages if stage["Kind"] == "Groups"]
     assert groups["Actual Rows"] == 3

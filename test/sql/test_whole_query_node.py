@@ -42,7 +42,11 @@ def test_prepared_statements(db, mode):
     db.set({"plan_cache_mode": mode})
     sql = f"SELECT * FROM ({TOTALS}) AS q WHERE total > {{}} * 2 AND region <> ALL ({{}}) ORDER BY 2 LIMIT {{}}"
     db.execute(f"PREPARE p (numeric, int[], int) AS {sql.format('$1', '$2', '$3')}")
-    for arguments in (("1.5", "'{1}'::int[]", "2"), ("NULL::numeric", "'{}'::int[]", "9"), ("0", "'{}'::int[]", "NULL")):
+    for arguments in (
+        ("1.5", "'{1}'::int[]", "2"),
+        ("NULL::numeric", "'{}'::int[]", "9"),
+        ("0", "'{}'::int[]", "NULL"),
+    ):
         assert in_engine(db, f"EXECUTE p ({', '.join(arguments)})") == db.expected(sql.format(*arguments)).rows
     assert db.outcome("EXECUTE p (0, '{}', -1)").sqlstate == "2201W"
 
@@ -96,7 +100,11 @@ def test_errors_are_postgresqls(db, sql, error):
     ("sql", "settings", "excuse"),
     [
         ("SELECT sum(CASE WHEN id = 5 THEN 1e30 * price * 1e30 END) FROM sales", {}, "cannot compute"),
-        ("SELECT name, (SELECT id FROM sales WHERE shop = s.shop AND s.shop < 0) FROM shops AS s", {"millrace.work_mem": "64kB"}, "memory"),
+        (
+            "SELECT name, (SELECT id FROM sales WHERE shop = s.shop AND s.shop < 0) FROM shops AS s",
+            {"millrace.work_mem": "64kB"},
+            "memory",
+        ),
         ("SELECT count(DISTINCT id) FROM sales", {"millrace.work_mem": "64kB"}, "memory"),
         ("SELECT id FROM sales ORDER BY price, id", {"millrace.work_mem": "64kB"}, "memory"),
     ],
@@ -106,14 +114,33 @@ def test_postgresql_finishes_what_a_stage_cannot(db, sql, settings, excuse):
     assert excuse in db.compare(sql).excuse
 
 
+def test_groups_are_done_in_parts(db):
+    db.set({"millrace.work_mem": "512kB"})
+    plan = db.compare("SELECT count(*), sum(n) FROM (SELECT id, max(units) AS n FROM sales GROUP BY 1) AS q", QUERY)
+    assert sum("Part" in stage for stage in plan.stages) >= 4
+
+
+def test_what_one_node_does_well_stays_with_it(db):
+    db.set({"millrace.test_always_whole": "off"})
+    for sql in (TOTALS, "SELECT id FROM sales ORDER BY price, id LIMIT 5"):
+        plan = db.compare(sql)
+        assert plan.in_engine and QUERY not in plan.providers
+    db.compare(f"SELECT max(total) FROM ({TOTALS}) AS q JOIN regions USING (region)", QUERY)
+
+
 def test_a_volatile_function_runs_once_for_each_row(db):
     db.execute("CREATE SEQUENCE s")
     assert [row[0] for row in in_engine(db, f"SELECT nextval('s') FROM ({TOTALS}) AS q")] == list("12345")
-    assert QUERY not in db.explain(f"SELECT n, n FROM (SELECT nextval('s') AS n FROM ({TOTALS}) AS q) AS r ORDER BY 1").providers
+    assert (
+        QUERY
+        not in db.explain(f"SELECT n, n FROM (SELECT nextval('s') AS n FROM ({TOTALS}) AS q) AS r ORDER BY 1").providers
+    )
 
 
 def test_privileges_and_row_security(db, connect):
-    db.execute("CREATE ROLE whole_reader LOGIN; CREATE TABLE secrets AS SELECT g AS id FROM generate_series(1, 99) AS g")
+    db.execute(
+        "CREATE ROLE whole_reader LOGIN; CREATE TABLE secrets AS SELECT g AS id FROM generate_series(1, 99) AS g"
+    )
     try:
         with connect(user="whole_reader") as reader:
             reader.set(WHOLE)

@@ -37,4 +37,17 @@ void create_board() {
 Board& board() { return *mapped; }
 int board_descriptor() { return descriptor; }
 
+CachedBlocks cached_blocks(TableId table, const Bitmapset* attributes) {
+  CachedBlocks blocks{UINT32_MAX, 0};
+  const auto include = [&](uint32_t attribute) {
+    const uint64_t key = cache_hint_key(table, attribute);
+    const CacheHint& hint = board().hint(key);
+    blocks.all = std::min(blocks.all, hint.key == key ? hint.blocks.load() : 0);
+    blocks.unfit = std::max(blocks.unfit, hint.key == key ? hint.unfit_blocks.load() : 0);
+  };
+  include(kRowsAttribute);
+  for (int number = -1; (number = bms_next_member(attributes, number)) >= 0;) include(number - 1);
+  return blocks;
+}
+
 }  // namespace millrace

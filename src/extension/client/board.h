@@ -11,4 +11,12 @@ void create_board();
 Board& board();
 int board_descriptor();
 
+struct CachedBlocks {
+  uint32_t all;    // that the cache has every one of some columns for
+  uint32_t unfit;  // that have a value which would go back
+};
+
+// By the board's hints.
+CachedBlocks cached_blocks(TableId table, const Bitmapset* attributes);
+
 }  // namespace millrace

@@ -7,6 +7,30 @@ extern "C" {
 
 namespace millrace {
 
+// An aggregate clears a hash table for all the groups that it expects, which may take longer than the engine takes to
+// find them. The table grows if it must, and the estimate is back in time to decide how to spill.
+PlanState* start_in_reserve(Plan* plan, EState* estate, int flags) {
+  struct Lowered {
+    Agg* node;
+    decltype(Agg::numGroups) groups;
+  };
+  constexpr decltype(Agg::numGroups) kFewGroups = 256;
+  Vec<Lowered> lowered;
+  for (List* rest = lappend(NIL, plan); rest != NIL;) {
+    auto* next = static_cast<Plan*>(llast(rest));
+    rest = list_delete_last(rest);
+    if (next == nullptr) continue;
+    if (Agg* node = IsA(next, Agg) ? castNode(Agg, next) : nullptr; node != nullptr && node->numGroups > kFewGroups)
+      lowered.add({node, std::exchange(node->numGroups, kFewGroups)});
+    if (IsA(next, SubqueryScan)) rest = lappend(rest, castNode(SubqueryScan, next)->subplan);
+    if (IsA(next, Append)) rest = list_concat(rest, castNode(Append, next)->appendplans);
+    rest = lappend(lappend(rest, outerPlan(next)), innerPlan(next));
+  }
+  PlanState* state = ExecInitNode(plan, estate, flags);
+  for (const Lowered& each : lowered) each.node->numGroups = each.groups;
+  return state;
+}
+
 Fallback::Fallback(PlanState* root) : root_(root), input_(root) {
   Vec<PlanState*> spine;
   for (PlanState* node = root; node != nullptr; node = outerPlanState(node)) {

@@ -6,6 +6,9 @@
 
 namespace millrace {
 
+// ExecInitNode() for a plan that will most likely see few rows, or none.
+PlanState* start_in_reserve(Plan* plan, EState* estate, int flags);
+
 class Fallback {
  public:
   explicit Fallback(PlanState* root);

@@ -182,8 +182,8 @@ bool has_dear_inner_side(const Plan* plan) {
 void begin(CustomScanState* state, EState* estate, int flags) {
   PipelineNode& node = PipelineNode::of(state);
   Plan* plan = items<Plan>(castNode(CustomScan, state->ss.ps.plan)->custom_plans)[0];
-  node.fallback =
-      with_jit_if(has_dear_inner_side(plan), estate, [&] { return make<Fallback>(ExecInitNode(plan, estate, flags)); });
+  node.fallback = with_jit_if(has_dear_inner_side(plan), estate,
+                              [&] { return make<Fallback>(start_in_reserve(plan, estate, flags)); });
   state->custom_ps = lappend(NIL, node.fallback->root());
   node.memory = AllocSetContextCreate(CurrentMemoryContext, "MillracePipeline", ALLOCSET_DEFAULT_SIZES);
   expect_worker_counters(&state->ss.ps);

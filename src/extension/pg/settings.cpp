@@ -11,14 +11,16 @@ namespace millrace::settings {
 
 bool enabled = true;
 bool force = false;
-bool whole_queries = false;
+bool whole_queries = true;
 bool use_cache = true;
+bool background_fill = true;
 bool forward_cursors = false;
 int transport = 0;
 int chunk_size = (8 << 20) / BLCKSZ;
 int work_mem = 1 << 20;
 int max_tracked_tables = 5000;
 int test_head_start = 0;
+bool test_always_whole = false;
 
 namespace {
 
@@ -77,6 +79,8 @@ void define_for_tests() {
   DefineCustomIntVariable("millrace.test_head_start",
                           "Makes every scan adapt, and those that give rows begin in the backend.", nullptr,
                           &test_head_start, 0, 0, INT_MAX, PGC_SUSET, kFlags, nullptr, nullptr, nullptr);
+  DefineCustomBoolVariable("millrace.test_always_whole", "Runs as stages even what one node would do as well.", nullptr,
+                           &test_always_whole, false, PGC_USERSET, kFlags, nullptr, nullptr, nullptr);
   DefineCustomIntVariable("millrace.test_pause_offset",
                           "Sets how much of the block is read before a pause in mid-page.", nullptr, &test_pause_offset,
                           BLCKSZ / 2, 1, BLCKSZ - 1, PGC_SUSET, kFlags, nullptr, nullptr, nullptr);
@@ -92,10 +96,13 @@ void define_for_connections() {
                            replan_on_change<&force>, nullptr);
   DefineCustomBoolVariable("millrace.whole_queries", "Lets the engine run whole queries, as lists of stages.",
                            "Without it, the engine does scans, with their joins and partial aggregates.",
-                           &whole_queries, false, PGC_USERSET, GUC_EXPLAIN, nullptr, replan_on_change<&whole_queries>,
+                           &whole_queries, true, PGC_USERSET, GUC_EXPLAIN, nullptr, replan_on_change<&whole_queries>,
                            nullptr);
   DefineCustomBoolVariable("millrace.use_cache", "Lets this connection's scans read and fill the column cache.",
                            nullptr, &use_cache, true, PGC_USERSET, GUC_EXPLAIN, nullptr, nullptr, nullptr);
+  DefineCustomBoolVariable("millrace.background_fill",
+                           "Lets a background worker cache the tables that this connection's queries would gain from.",
+                           nullptr, &background_fill, true, PGC_USERSET, 0, nullptr, nullptr, nullptr);
   DefineCustomBoolVariable("millrace.forward_cursors", "Assumes that cursors declared without SCROLL only go forwards.",
                            "Their plain scans may then run in the engine. This suits the connections of postgres_fdw.",
                            &forward_cursors, false, PGC_USERSET, GUC_EXPLAIN, nullptr, nullptr, nullptr);

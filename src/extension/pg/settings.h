@@ -10,12 +10,14 @@ extern bool enabled;
 extern bool force;
 extern bool whole_queries;
 extern bool use_cache;
+extern bool background_fill;
 extern bool forward_cursors;
 extern int transport;
 extern int chunk_size;  // blocks
 extern int work_mem;    // kB
 extern int max_tracked_tables;
 extern int test_head_start;  // blocks
+extern bool test_always_whole;
 
 // Whether a running scan leaves to PostgreSQL what the engine would be slower at.
 inline bool adapts() { return !force || test_head_start > 0; }

@@ -50,20 +50,14 @@ const DeviceCosts& device_costs() { return on_gpu() ? kOnGpu : kOnCpu; }
 // Other queries want cores too, so not all of the engine's count.
 double engine_speedup() { return on_gpu() ? 1 : std::clamp(board().threads, 1U, 4U); }
 
+// A GPU's figure is for eight threads reading from the page cache. A few more fill its link.
+double reading_speedup() { return on_gpu() ? std::clamp(board().threads / 8.0, 1.0, 1.7) : 1; }
+
 // The shares of the table's blocks that the cache has every column of, and that have a value which would go back.
 std::pair<double, double> cached_shares(const RelOptInfo* rel, TableId table, const Bitmapset* attributes) {
-  uint32_t blocks = settings::use_cache ? UINT32_MAX : 0;
-  uint32_t unfit = 0;
-  const auto include = [&](uint32_t attribute) {
-    const uint64_t key = cache_hint_key(table, attribute);
-    const CacheHint& hint = board().hint(key);
-    blocks = std::min(blocks, hint.key == key ? hint.blocks.load() : 0);
-    unfit = std::max(unfit, hint.key == key ? hint.unfit_blocks.load() : 0);
-  };
-  include(kRowsAttribute);
-  for (int number = -1; (number = bms_next_member(attributes, number)) >= 0;) include(number - 1);
+  const CachedBlocks blocks = cached_blocks(table, attributes);
   const double pages = std::max(1.0, static_cast<double>(rel->pages));
-  return {std::min(1.0, blocks / pages), unfit / pages};
+  return {settings::use_cache ? std::min(1.0, blocks.all / pages) : 0, blocks.unfit / pages};
 }
 
 // Partitions may be thousands, and their errors cancel.
@@ -117,8 +111,8 @@ Estimate estimate_blocks(const RelOptInfo* rel, const Whereabouts& blocks) {
   // The host route reads what is neither buffered nor all-visible.
   const double read = std::min(host, (1 - blocks.buffered) * (1 - rel->allvisfrac));
   const double pages = rel->pages * sequential_page_cost(rel);
-  const double engine =
-      device.direct_page * blocks.direct + device.host_page * host + device.cached_page * blocks.cached;
+  const double engine = device.direct_page * blocks.direct / reading_speedup() + device.host_page * host +
+                        device.cached_page * blocks.cached;
   const double unchecked_rows = rel->tuples * (1 - rel->allvisfrac) * (1 - blocks.cached);
   return {0, pages * engine / engine_speedup(),
           pages * (kProbedPage * blocks.direct + kCopiedPage * host + read) + unchecked_rows * cpu_operator_cost};

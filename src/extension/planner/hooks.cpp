@@ -1,6 +1,7 @@
 #include "extension/planner/hooks.h"
 
 #include "extension/pg/settings.h"
+#include "extension/planner/doubt.h"
 #include "extension/planner/finish.h"
 #include "extension/planner/level.h"
 #include "extension/planner/plan_steps.h"
@@ -69,7 +70,7 @@ void on_upper(PlannerInfo* root, UpperRelationKind stage, RelOptInfo* input, Rel
   if (next_upper_hook != nullptr) next_upper_hook(root, stage, input, rel, extra);
   if (statement.is_plain) return;
   if (stage == UPPERREL_FINAL && root->parent_root == nullptr && statement.wants_likely_cost)
-    statement.likely_cost = likely_query_cost(root, rel);
+    statement.likely_cost = doubted_cost(root, rel);
   if (stage == UPPERREL_DISTINCT) return add_distinct_paths(root, input, rel);
   if (stage != UPPERREL_GROUP_AGG) return;
   open_note(Step::kAggregate, root, input);

@@ -1,6 +1,7 @@
 #include "extension/planner/plan_whole.h"
 
 #include "extension/client/board.h"
+#include "extension/executor/nodes.h"
 #include "extension/pg/settings.h"
 #include "extension/planner/costs.h"
 #include "extension/planner/level.h"
@@ -87,6 +88,29 @@ PlannedStmt* plan_plainly(Query* query, const PlannerCall& call) {
   return plan;
 }
 
+bool is_star(const Plan* fallback) {
+  for (const Plan* plan = fallback; plan != nullptr; plan = outerPlan(plan)) {
+    const Plan* inner = IsA(plan, HashJoin) ? outerPlan(innerPlan(plan)) : nullptr;
+    if (inner != nullptr && !is_plan_of(inner, kScanPlan) && !IsA(inner, SeqScan)) return false;
+  }
+  return true;
+}
+
+// Whether one node of ours does it all, and leaves the backend a few rows. Stages would be no quicker, and such a node
+// is the better at rows that are handed back.
+bool leaves_little(const Plan* plan) {
+  constexpr double kFewRows = 10'000;
+  bool is_cut = false;
+  for (; IsA(plan, Limit) || IsA(plan, Sort) || IsA(plan, Agg) || IsA(plan, Unique) || IsA(plan, Gather) ||
+         IsA(plan, GatherMerge) || (IsA(plan, Result) && outerPlan(plan) != nullptr);
+       plan = outerPlan(plan)) {
+    is_cut = IsA(plan, Limit) ? plan->plan_rows <= kFewRows : is_cut && !IsA(plan, Agg) && !IsA(plan, Unique);
+  }
+  if (is_plan_of(plan, kAggregatePlan))
+    return plan->plan_rows <= kFewRows && is_star(items<Plan>(castConstNode(CustomScan, plan)->custom_plans)[0]);
+  return is_cut && is_plan_of(plan, kScanPlan) && node_plan(castConstNode(CustomScan, plan)->custom_private).prunes;
+}
+
 void decline(const char* what) {
   note_whole(
       {{psprintf("it has %s", what), "Put the rest of the query in a statement of its own, as with CREATE TABLE AS."}});
@@ -118,6 +142,7 @@ void offer_whole(PlannedStmt* plan, Cost likely, Query* copy, const PlannerCall&
   if (may_scroll && ExecSupportsBackwardScan(top)) return decline("a cursor that may be scrolled");
 
   const Traits traits = traits_of(copy);
+  if (plan->subplans == NIL && !settings::test_always_whole && leaves_little(top)) return;
   const uint64_t key = hash_combine64(traits.shape, hash_combine64(MyDatabaseId, settings::work_mem));
   if (!settings::force && recall(key) == Outlook::kFutile) {
     return note_whole({{"the last time that a query of this shape ran in the engine, a stage failed",
@@ -126,13 +151,16 @@ void offer_whole(PlannedStmt* plan, Cost likely, Query* copy, const PlannerCall&
                                  kOutlookMinutes)}});
   }
 
+  const bool has_our_nodes = statement.has_our_nodes;
   PlannedStmt* source = plan_plainly(copy, call);
   bool has_late_values = false;
-  const std::optional<Cost> cost = with_scratch_memory([&]() -> std::optional<Cost> {
+  MemoryContext planner_memory = CurrentMemoryContext;
+  const std::optional<WholeCost> cost = with_scratch_memory([&]() -> std::optional<WholeCost> {
     query::WholeQuery& query = *query::convert(source, traits.sorts, nullptr);
     has_late_values = query.has_late_values;
     if (!query.has_work && !query.hindrance) return std::nullopt;
-    const Cost estimate = query.hindrance ? 0 : whole_cost(query);
+    WholeCost estimate = query.hindrance ? WholeCost{} : whole_cost(query);
+    estimate.wishes = within(planner_memory, [&] { return static_cast<List*>(copyObjectImpl(estimate.wishes)); });
     if (!query.hindrance) return estimate;
     if (inquiry != nullptr) {
       within(inquiry->memory, [&] {
@@ -143,22 +171,30 @@ void offer_whole(PlannedStmt* plan, Cost likely, Query* copy, const PlannerCall&
     return std::nullopt;
   });
   if (!cost) return;
-  // Both are guesses, and the other plan has its workers to fall back on.
+  // Both are guesses. If both plans are the engine's, they err alike.
   constexpr double kMargin = 0.8;
-  if (!settings::force && *cost > kMargin * likely) {
-    return note_whole(
-        {{psprintf("the plan without it should cost about %.2f, and the whole query in the engine %.2f", likely, *cost),
-          "If the estimates are wrong, run VACUUM ANALYZE. To compare times, set millrace.force."}},
-        *cost, likely);
+
+  const Cost most = settings::force ? HUGE_VAL : (has_our_nodes ? 1 : kMargin) * likely;
+  if (cost->cached > most) {
+    return note_whole({{psprintf("the plan without it should cost about %.2f, and the whole query in the engine %.2f",
+                                 likely, cost->now),
+                        "If the estimates are wrong, run VACUUM ANALYZE. To compare times, set millrace.force."}},
+                      cost->now, likely);
   }
-  note_whole(std::nullopt, *cost, likely);
+  const bool waits = cost->now > most;
+  const Obstacle cold{"it would gain only if its tables were in the column cache",
+                      "Run it a few times, with millrace.background_fill on, or call millrace_prewarm()."};
+  note_whole(waits ? std::optional(cold) : std::nullopt, cost->now, likely);
 
   const bool may_be_stopped = top->startup_cost < top->total_cost / 2;
-  top = make_query_plan(top, source, {traits.sorts, has_late_values, may_be_stopped, key});
-  top->startup_cost = top->total_cost = *cost;
+  const QueryPlan details{traits.sorts, has_late_values,     may_be_stopped,
+                          key,          most - cost->cached, likely - cost->cached};
+  top = make_query_plan(top, source, details, waits ? cost->wishes : NIL);
+  top->startup_cost = waits ? outerPlan(top)->startup_cost : cost->now;
+  top->total_cost = waits ? outerPlan(top)->total_cost : cost->now;
   plan->relationOids = list_concat_unique_oid(plan->relationOids, source->relationOids);
   plan->invalItems = list_concat(plan->invalItems, source->invalItems);
-  plan->jitFlags = PGJIT_NONE;
+  if (!waits) plan->jitFlags = PGJIT_NONE;
 }
 
 }  // namespace millrace

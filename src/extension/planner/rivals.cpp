@@ -63,32 +63,6 @@ Cost likely_scan(const Path* path) {
          rel->pages * likely_page / parallel_divisor(path->parallel_workers);
 }
 
-template <class Visit>
-void each_input(const Path* path, Visit visit) {
-  const auto each = [&](const List* paths) { std::ranges::for_each(items<Path>(paths), visit); };
-  switch (nodeTag(path)) {
-    case T_MergePath:
-    case T_HashPath:
-      visit(as<const JoinPath>(path)->outerjoinpath);
-      return visit(as<const JoinPath>(path)->innerjoinpath);
-    case T_AppendPath: return each(castConstNode(AppendPath, path)->subpaths);
-    case T_MergeAppendPath: return each(castConstNode(MergeAppendPath, path)->subpaths);
-    case T_SubqueryScanPath: return visit(castConstNode(SubqueryScanPath, path)->subpath);
-    case T_MaterialPath: return visit(castConstNode(MaterialPath, path)->subpath);
-    case T_MemoizePath: return visit(castConstNode(MemoizePath, path)->subpath);
-    case T_UniquePath: return visit(castConstNode(UniquePath, path)->subpath);
-    case T_ProjectionPath: return visit(castConstNode(ProjectionPath, path)->subpath);
-    case T_SortPath:
-    case T_IncrementalSortPath: return visit(as<const SortPath>(path)->subpath);
-    case T_GroupPath: return visit(castConstNode(GroupPath, path)->subpath);
-    case T_UpperUniquePath: return visit(castConstNode(UpperUniquePath, path)->subpath);
-    case T_AggPath: return visit(castConstNode(AggPath, path)->subpath);
-    case T_WindowAggPath: return visit(castConstNode(WindowAggPath, path)->subpath);
-    case T_LimitPath: return visit(castConstNode(LimitPath, path)->subpath);
-    default: return;
-  }
-}
-
 Cost likely_gather(PlannerInfo* root, const Path* path, const Path* partial) {
   return path->total_cost - partial->total_cost + likely_partial_cost(root, partial);
 }
@@ -101,6 +75,34 @@ Cost likely_nested_loop(PlannerInfo* root, const JoinPath& join) {
 }
 
 }  // namespace
+
+List* inputs_of(const Path* path) {
+  const auto only = [](Path* input) { return lappend(NIL, input); };
+  switch (nodeTag(path)) {
+    case T_NestPath:
+    case T_MergePath:
+    case T_HashPath:
+      return lappend(only(as<const JoinPath>(path)->outerjoinpath), as<const JoinPath>(path)->innerjoinpath);
+    case T_AppendPath: return castConstNode(AppendPath, path)->subpaths;
+    case T_MergeAppendPath: return castConstNode(MergeAppendPath, path)->subpaths;
+    case T_CustomPath: return is_ours(path) ? castConstNode(CustomPath, path)->custom_paths : NIL;
+    case T_SubqueryScanPath: return only(castConstNode(SubqueryScanPath, path)->subpath);
+    case T_MaterialPath: return only(castConstNode(MaterialPath, path)->subpath);
+    case T_MemoizePath: return only(castConstNode(MemoizePath, path)->subpath);
+    case T_UniquePath: return only(castConstNode(UniquePath, path)->subpath);
+    case T_ProjectionPath: return only(castConstNode(ProjectionPath, path)->subpath);
+    case T_GatherPath: return only(castConstNode(GatherPath, path)->subpath);
+    case T_GatherMergePath: return only(castConstNode(GatherMergePath, path)->subpath);
+    case T_GroupPath: return only(castConstNode(GroupPath, path)->subpath);
+    case T_UpperUniquePath: return only(castConstNode(UpperUniquePath, path)->subpath);
+    case T_AggPath: return only(castConstNode(AggPath, path)->subpath);
+    case T_WindowAggPath: return only(castConstNode(WindowAggPath, path)->subpath);
+    case T_LimitPath: return only(castConstNode(LimitPath, path)->subpath);
+    case T_SortPath:
+    case T_IncrementalSortPath: return only(as<const SortPath>(path)->subpath);
+    default: return NIL;
+  }
+}
 
 Cost likely_cost(PlannerInfo* root, const Path* path) {
   check_stack_depth();
@@ -123,10 +125,10 @@ Cost likely_cost(PlannerInfo* root, const Path* path) {
   }
   Cost costs = 0;
   Cost likely = 0;
-  each_input(path, [&](const Path* input) {
+  for (const Path* input : items<Path>(inputs_of(path))) {
     costs += input->total_cost;
     likely += likely_cost(root, input);
-  });
+  }
   // A node may cost less than its inputs, if it reads only part of them or shares them among workers.
   return costs > path->total_cost ? path->total_cost * likely / costs : path->total_cost - costs + likely;
 }
@@ -134,20 +136,6 @@ Cost likely_cost(PlannerInfo* root, const Path* path) {
 Cost likely_partial_cost(PlannerInfo* root, const Path* path) {
   return likely_cost(root, path) *
          std::max(1.0, parallel_divisor(path->parallel_workers) / std::max(board().cores, 2U));
-}
-
-Cost likely_query_cost(PlannerInfo* root, const RelOptInfo* rel) {
-  if (rel->pathlist == NIL) return 0;
-  const Path* best = items<Path>(rel->pathlist)[0];
-  if (IsA(best, ModifyTablePath)) best = castConstNode(ModifyTablePath, best)->subpath;
-  Cost cost = likely_cost(root, best);
-  // No path has these yet.
-  for (const SubPlan* plan : items<SubPlan>(root->init_plans)) {
-    PlannerInfo* subroot = items<PlannerInfo>(root->glob->subroots)[plan->plan_id - 1];
-    const Path* path = fetch_upper_rel(subroot, UPPERREL_FINAL, nullptr)->cheapest_total_path;
-    if (path != nullptr) cost += std::min(plan->startup_cost, likely_cost(subroot, path));
-  }
-  return cost;
 }
 
 Cost gathering_cost(double rows) { return parallel_setup_cost + parallel_tuple_cost * rows; }

@@ -12,8 +12,8 @@ namespace millrace {
 Cost likely_cost(PlannerInfo* root, const Path* path);
 // The same for a partial path, on the cores that there are.
 Cost likely_partial_cost(PlannerInfo* root, const Path* path);
-// That of a statement, from its final relation.
-Cost likely_query_cost(PlannerInfo* root, const RelOptInfo* rel);
+// None for a kind of path that these functions do not look into.
+List* inputs_of(const Path* path);
 // What it adds to gather a partial path's rows.
 Cost gathering_cost(double rows);
 

@@ -1,6 +1,10 @@
 #include "extension/planner/whole_cost.h"
 
+#include "extension/client/board.h"
+#include "extension/executor/filler.h"
+#include "extension/pg/settings.h"
 #include "extension/planner/costs.h"
+#include "extension/scan/router.h"
 #include "extension/stages/result.h"
 
 extern "C" {
@@ -9,6 +13,7 @@ extern "C" {
 #include "optimizer/optimizer.h"
 #include "optimizer/plancat.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 }
 
 namespace millrace {
@@ -17,7 +22,12 @@ namespace {
 using stages::StageNote;
 using stages::Step;
 
-Estimate estimate_table(const query::WholeQuery& query, const query::TableRel& table) {
+struct TableCost {
+  Estimate now;
+  Estimate cached;
+};
+
+TableCost estimate_table(const query::WholeQuery& query, const query::TableRel& table, List*& wishes) {
   Bitmapset* attributes = nullptr;
   for (int id = -1; (id = bms_next_member(table.needed, id)) >= 0;)
     attributes = bms_add_member(attributes, query.facts(id).attribute);
@@ -25,9 +35,25 @@ Estimate estimate_table(const query::WholeQuery& query, const query::TableRel& t
   RelOptInfo* rel = makeNode(RelOptInfo);
   rel->reltablespace = relation->rd_rel->reltablespace;
   estimate_rel_size(relation, nullptr, &rel->pages, &rel->tuples, &rel->allvisfrac);
-  const Estimate estimate = estimate_blocks(rel, locate_blocks(rel, relation, attributes));
+  const Whereabouts blocks = locate_blocks(rel, relation, attributes);
+  const Estimate now = estimate_blocks(rel, blocks);
+  TableCost cost{now, now};
+  if (blocks.cached < rel->allvisfrac && rel->pages > 0 && settings::use_cache && board().cache_limit > 0 &&
+      ActiveSnapshotSet() && gate_obstacle(relation, GetActiveSnapshot()) == nullptr) {
+    cost.cached = estimate_blocks(rel, {rel->allvisfrac, blocks.buffered, 0, false});
+    const Cost loss = std::max(now.total(0) - cost.cached.total(0), 0.0);
+    Wish wish{table.oid,
+              compat::table_id(relation),
+              static_cast<BlockNumber>(rel->allvisfrac * rel->pages),
+              loss / ((rel->allvisfrac - blocks.cached) * rel->pages),
+              now.total(0) + further_startup_cost(),
+              {}};
+    for (int number = -1; (number = bms_next_member(attributes, number)) >= 0;)
+      wish.add(static_cast<AttrNumber>(number));
+    wishes = lappend(wishes, pack(wish));
+  }
   table_close(relation, NoLock);
-  return estimate;
+  return cost;
 }
 
 Cost per_row(const void* expression) {
@@ -61,26 +87,31 @@ Cost work_of(const StageNote& note) {
 
 Cost least_whole_cost() { return 4 * startup_cost(); }
 
-Cost whole_cost(query::WholeQuery& query) {
+WholeCost whole_cost(query::WholeQuery& query) {
   stages::Stages dry(query, nullptr, nullptr);
   const stages::QueryResult result(dry);
   if (dry.has_failed()) query.refuse("branches whose values the device holds in different ways");
-  if (query.hindrance) return 0;
+  if (query.hindrance) return {};
 
-  Estimate estimate{startup_cost()};
+  Estimate work{startup_cost()};
+  TableCost tables{};
+  List* wishes = NIL;
   for (const StageNote& note : dry.notes()) {
-    estimate = estimate + estimate_device_work(work_of(note));
+    work = work + estimate_device_work(work_of(note));
     for (const stages::Leg& leg : note.stream.legs) {
-      estimate.startup += further_startup_cost();
-      if (leg.table != nullptr) estimate = estimate + estimate_table(query, *leg.table);
+      work.startup += further_startup_cost();
+      if (leg.table == nullptr) continue;
+      const TableCost table = estimate_table(query, *leg.table, wishes);
+      tables = {tables.now + table.now, tables.cached + table.cached};
     }
   }
   // The rows are stored on their way, and no other work goes on meanwhile.
   const double rows = result.shipped_rows();
   const int columns = result.shipped_columns();
   const Cost sorting = result.sorts() ? 2 * cpu_operator_cost * std::log2(rows + 2) : 0;
-  return estimate.total(0) + estimate_transfer(rows, bytes_of_row(columns, 0)).backend +
-         rows * (2 * cpu_tuple_cost + sorting + per_row(query.result.outputs));
+  const Cost delivery = estimate_transfer(rows, bytes_of_row(columns, 0)).backend +
+                        rows * (2 * cpu_tuple_cost + sorting + per_row(query.result.outputs));
+  return {(work + tables.now).total(0) + delivery, (work + tables.cached).total(0) + delivery, wishes};
 }
 
 }  // namespace millrace

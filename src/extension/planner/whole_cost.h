@@ -7,7 +7,13 @@ namespace millrace {
 
 // Below this, no plan is worth looking at again.
 Cost least_whole_cost();
+struct WholeCost {
+  Cost now;
+  Cost cached;   // if its wishes were met
+  List* wishes;  // packed
+};
+
 // By a dry run, which may find a hindrance.
-Cost whole_cost(query::WholeQuery& query);
+WholeCost whole_cost(query::WholeQuery& query);
 
 }  // namespace millrace

@@ -1,8 +1,9 @@
 // The SQL functions over the column cache.
 
-#include "extension/executor/engine_scan.h"
-#include "extension/executor/leaf.h"
+#include "extension/executor/fill.h"
+#include "extension/pg/pool.h"
 #include "extension/pg/set_result.h"
+#include "extension/scan/router.h"
 #include "protocol/board.h"
 
 extern "C" {
@@ -11,7 +12,6 @@ extern "C" {
 #include "catalog/objectaddress.h"
 #include "catalog/pg_inherits.h"
 #include "miscadmin.h"
-#include "storage/bufmgr.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -26,38 +26,19 @@ PG_FUNCTION_INFO_V1(millrace_cache_entries);
 namespace millrace {
 namespace {
 
-// Names columns and keeps no row: the cache fills from every column that a program has.
-Recipe recipe_that_reads(Relation relation, const Bitmapset* attributes) {
-  return {.relation = relation,
-          .quals = lappend(NIL, makeBoolConst(false, false)),
-          .unread = columns_of(relation, 1, attributes)};
-}
-
 int64 prewarm(Link& link, Relation relation) {
   if (const char* obstacle = gate_obstacle(relation, GetActiveSnapshot())) {
     ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
             errmsg("cannot cache table \"%s\"", RelationGetRelationName(relation)),
             errdetail("The column cache is not used when %s.", obstacle));
   }
-  ScanRequest request{};
-  request.eager_fill = true;
+
   const int attributes = RelationGetNumberOfAttributes(relation);
   int done = 0;
   int64 blocks = INT64_MAX;
   do {
     const int first = std::exchange(done, std::min<int>(done + kMaxColumns, attributes)) + 1;
-    const Recipe recipe = recipe_that_reads(relation, bms_add_range(nullptr, first, done));
-    LateValues late_values(nullptr);
-    const Compiled compiled = compile(recipe, late_values);
-    if (compiled.refusal) return 0;
-    Claims claims{RelationGetNumberOfBlocks(relation), 0};
-    Counters counters{};
-    const auto begin = [&] {
-      return make<EngineScan>(link, RoutedTable{relation, GetActiveSnapshot(), &claims, &counters}, late_values, recipe,
-                              compiled, request);
-    };
-    for (EngineScan* scan = begin(); scan->next();) CHECK_FOR_INTERRUPTS();
-    blocks = std::min<int64>(blocks, begin()->cached_blocks());
+    blocks = std::min<int64>(blocks, fill_cache(link, relation, {bms_add_range(nullptr, first, done), true}).cached);
   } while (done < attributes);
   return blocks;
 }

@@ -343,7 +343,7 @@ class JoinOrder {
       if (!key) residual = lappend(residual, condition);
     }
     const auto domain_of = [&](const query::Equality& key) {
-      return std::max(query_.domain_of(key.left), query_.domain_of(key.right));
+      return std::max(query_.domain_of(key.left), domain_within(key.right));
     };
     std::ranges::sort(keys, std::greater(), domain_of);
 
@@ -385,6 +385,15 @@ class JoinOrder {
     part.columns = bms_add_members(part.columns, inner.columns);
     part.stream.rows = std::max(part.stream.rows, std::min(step.inner->rows, part.stream.rows * step.inner->rows /
                                                                                  std::max(step.index->distinct, 1.0)));
+  }
+
+  // A sample misses most values of a column whose equal values lie together, so any that it equals may tell better.
+  double domain_within(const Expr* value) const {
+    for (const Class& each : classes_) {
+      if (std::ranges::any_of(each.members, [&](const Class::Member& member) { return equal(member.value, value); }))
+        return each.domain;
+    }
+    return query_.domain_of(value);
   }
 
   Bitmapset* read_after(const Attachment& attachment) const {

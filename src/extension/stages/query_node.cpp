@@ -1,5 +1,7 @@
 #include "extension/stages/query_node.h"
 
+#include "extension/executor/fallback.h"
+#include "extension/executor/filler.h"
 #include "extension/executor/nodes.h"
 #include "extension/pg/settings.h"
 #include "extension/query/convert.h"
@@ -18,6 +20,8 @@ namespace millrace {
 namespace {
 
 using stages::Verdict;
+
+constexpr char kColdTables[] = "its tables are not in the column cache yet";
 
 // Null if work() raises an error, which is then forgotten. One that comes from outside, as a cancel does, is not.
 template <class Work>
@@ -58,12 +62,21 @@ struct QueryNode {
   query::WholeQuery* query;
   stages::Stages* stages;
   stages::QueryResult* result;
+  bool waits_for_cache;
   const char* excuse;  // for running the child
 
   static QueryNode& of(void* node) { return *static_cast<QueryNode*>(node); }
   PlanState* node() { return &state.ss.ps; }
   const List* parts() const { return castNode(CustomScan, state.ss.ps.plan)->custom_private; }
   const QueryPlan& planned() const { return unpack<QueryPlan>(linitial(parts())); }
+
+  const List* wishes() const { return static_cast<const List*>(lthird(parts())); }
+
+  bool lacks_cache() const {
+    Cost loss = 0;
+    for (void* wish : items<void>(wishes())) loss += unpack<Wish>(wish).loss();
+    return loss > planned().bearable_loss;
+  }
 
   query::WholeQuery* convert(EState* executor) const {
     return query::convert(lsecond_node(PlannedStmt, parts()), planned().keeps_order, executor);
@@ -81,6 +94,10 @@ struct QueryNode {
 
   const char* obstacle() {
     if (!settings::enabled || !settings::whole_queries) return "it is switched off";
+    if (waits_for_cache) {
+      credit_wishes(wishes(), planned().saving);
+      return kColdTables;
+    }
     if (query == nullptr) return "a parameter or a stable expression could not be evaluated ahead";
     if (query->hindrance) return "a parameter or a stable expression has a value that the engine cannot take";
     if (IsolationIsSerializable()) return "the transaction is serializable";
@@ -126,10 +143,11 @@ struct QueryNode {
   }
 
   void explain(ExplainState* explain) {
-    if (explain->analyze && excuse != nullptr) ExplainPropertyText("Left to PostgreSQL", excuse, explain);
+    if (!explain->analyze && waits_for_cache) excuse = kColdTables;
+    if (excuse != nullptr) ExplainPropertyText("Left to PostgreSQL", excuse, explain);
     if (explain->analyze) explain_counters(node(), stages != nullptr ? stages->counters() : Counters{}, explain);
     if (stages != nullptr) return stages::explain_stages(*stages, explain);
-    if (explain->analyze) return;
+    if (explain->analyze || waits_for_cache) return;
     stages::Stages dry(*convert(nullptr), nullptr, nullptr);
     const stages::QueryResult unfetched(dry);
     stages::explain_stages(dry, explain);
@@ -137,12 +155,16 @@ struct QueryNode {
 };
 
 void begin(CustomScanState* state, EState* estate, int flags) {
+  QueryNode& node = QueryNode::of(state);
+  node.waits_for_cache = node.lacks_cache();
   // The child is started even if it never runs, since that makes some of PostgreSQL's checks.
-  outerPlanState(state) = ExecInitNode(outerPlan(state->ss.ps.plan), estate, flags);
+  outerPlanState(state) =
+      (node.waits_for_cache ? ExecInitNode : start_in_reserve)(outerPlan(state->ss.ps.plan), estate, flags);
   // A row is in the scan slot, or in whichever the child has.
   state->ss.ps.resultopsset = true;
   state->ss.ps.resultopsfixed = false;
-  if ((flags & EXEC_FLAG_EXPLAIN_ONLY) == 0) QueryNode::of(state).prepare();
+
+  if ((flags & EXEC_FLAG_EXPLAIN_ONLY) == 0 && !node.waits_for_cache) node.prepare();
 }
 
 constexpr CustomExecMethods kMethods{
@@ -177,11 +199,11 @@ constexpr CustomExecMethods kMethods{
 
 const CustomScanMethods kQueryPlan{kMethods.CustomName, [](CustomScan*) { return make_state<QueryNode>(kMethods); }};
 
-Plan* make_query_plan(Plan* child, PlannedStmt* source, const QueryPlan& details) {
+Plan* make_query_plan(Plan* child, PlannedStmt* source, const QueryPlan& details, List* wishes) {
   CustomScan* scan = makeNode(CustomScan);
   Plan* plan = &scan->scan.plan;
   scan->methods = &kQueryPlan;
-  scan->custom_private = lappend(lappend(NIL, pack(details)), source);
+  scan->custom_private = lappend(lappend(lappend(NIL, pack(details)), source), wishes);
   outerPlan(plan) = child;
   plan->plan_rows = child->plan_rows;
   plan->plan_width = child->plan_width;

@@ -17,9 +17,11 @@ struct QueryPlan {
   bool has_late_values;
   bool may_be_stopped;  // the child gives its first rows sooner
   uint64_t history_key;
+  Cost bearable_loss;  // from wishes that are not met
+  Cost saving;         // if all are
 };
 
-// `source` is the plan that the stages are made from.
-Plan* make_query_plan(Plan* child, PlannedStmt* source, const QueryPlan& details);
+// `source` is the plan that the stages are made from. The child runs until enough of the packed `wishes` are met.
+Plan* make_query_plan(Plan* child, PlannedStmt* source, const QueryPlan& details, List* wishes);
 
 }  // namespace millrace

@@ -1,0 +1,189 @@
+#include "extension/executor/filler.h"
+
+#include "extension/client/board.h"
+#include "extension/executor/fill.h"
+#include "extension/pg/settings.h"
+
+extern "C" {
+#include "access/relation.h"
+#include "access/xact.h"
+#include "catalog/pg_database.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/bgworker.h"
+#include "storage/ipc.h"
+#include "storage/lmgr.h"
+#include "storage/shmem.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+PGDLLEXPORT void millrace_filler_main(Datum argument);
+}
+
+namespace millrace {
+namespace {
+
+constexpr char kName[] = "pg_millrace filler";
+// A fill that the cache did not keep is tried again only when so many more have been paid for.
+constexpr float kDebtInFills = 16;
+
+// Tables that share an account get cached a little sooner.
+struct Shared {
+  LWLock* lock;
+  float accounts[1024];
+  // There is one filler at a time, and the rest is its order.
+  TimestampTz ordered_at;
+  int pid;
+  uint32_t account;
+  uint32_t count;
+  Wish wishes[256];
+
+  // The postmaster may fail to start a worker that it has registered.
+  bool is_busy() const {
+    constexpr int kMillisecondsToStart = 10'000;
+    return pid != 0 || !TimestampDifferenceExceeds(ordered_at, GetCurrentTimestamp(), kMillisecondsToStart);
+  }
+};
+
+Shared* shared = nullptr;
+
+bool start_filler() {
+  BackgroundWorker worker{};
+  worker.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION;
+  worker.bgw_start_time = BgWorkerStart_ConsistentState;
+  worker.bgw_restart_time = BGW_NEVER_RESTART;
+  strlcpy(worker.bgw_name, kName, sizeof worker.bgw_name);
+  strlcpy(worker.bgw_type, kName, sizeof worker.bgw_type);
+  strlcpy(worker.bgw_library_name, "pg_millrace", sizeof worker.bgw_library_name);
+  strlcpy(worker.bgw_function_name, "millrace_filler_main", sizeof worker.bgw_function_name);
+  worker.bgw_main_arg = TimestampTzGetDatum(shared->ordered_at);
+  return RegisterDynamicBackgroundWorker(&worker, nullptr);
+}
+
+bool is_database_wanted() {
+  LOCKTAG database;
+  SET_LOCKTAG_OBJECT(database, InvalidOid, DatabaseRelationId, MyDatabaseId, 0);
+  return LockAcquire(&database, RowExclusiveLock, false, true) == LOCKACQUIRE_NOT_AVAIL;
+}
+
+// Each piece has a transaction of its own, and none begins while anyone waits to alter the table, or to drop or copy
+// the database.
+Filled fill_piece(const Wish& wish, BlockNumber first) {
+  constexpr BlockNumber kPieceBlocks = (16 << 20) / BLCKSZ;
+  if (is_database_wanted() || !ConditionalLockRelationOid(wish.relation, AccessShareLock)) return {};
+  Relation relation = try_relation_open(wish.relation, NoLock);
+  if (relation == nullptr) return {};
+  Filled filled{};
+  // The same file has the same columns, or more.
+  if (Link* link = compat::table_id(relation) == wish.table ? Link::open() : nullptr) {
+    pgstat_report_activity(STATE_RUNNING, psprintf("caching table \"%s\"", RelationGetRelationName(relation)));
+    PushActiveSnapshot(GetTransactionSnapshot());
+    filled = fill_cache(*link, relation, {wish.attribute_set(), false, first, kPieceBlocks});
+    PopActiveSnapshot();
+    link->close();
+  }
+  relation_close(relation, NoLock);
+  return filled;
+}
+
+bool meet(const Wish& wish) {
+  Filled filled{0, 0};
+  while (filled.next) {
+    SetCurrentStatementStartTimestamp();
+    StartTransactionCommand();
+    filled = fill_piece(wish, *filled.next);
+    CommitTransactionCommand();
+  }
+  return filled.cached > wish.blocks / 2;
+}
+
+void leave(int /*code*/, Datum /*argument*/) {
+  LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+  shared->pid = 0;
+  shared->ordered_at = 0;
+  LWLockRelease(shared->lock);
+}
+
+void run_filler(TimestampTz ordered_at) {
+  pqsignal(SIGTERM, die);
+  BackgroundWorkerUnblockSignals();
+  LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+  const bool is_ours = shared->ordered_at == ordered_at;
+  if (is_ours) shared->pid = MyProcPid;
+  LWLockRelease(shared->lock);
+  if (!is_ours) return;
+  before_shmem_exit(leave, 0);
+
+  BackgroundWorkerInitializeConnectionByOid(shared->wishes[0].table.database, InvalidOid, 0);
+  SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
+  SetConfigOption("millrace.use_cache", "on", PGC_SUSET, PGC_S_OVERRIDE);
+  for (const Wish& wish : std::span(shared->wishes, shared->count)) {
+    if (!meet(wish)) continue;
+    LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+    shared->accounts[shared->account] += kDebtInFills * static_cast<float>(wish.price);
+    LWLockRelease(shared->lock);
+  }
+}
+
+}  // namespace
+
+Bitmapset* Wish::attribute_set() const {
+  Bitmapset* set = nullptr;
+  for (uint32_t i = 0; i < std::size(attributes); ++i) {
+    for (uint64_t rest = attributes[i]; rest != 0; rest &= rest - 1)
+      set = bms_add_member(set, static_cast<int>(i * 64) + std::countr_zero(rest));
+  }
+  return set;
+}
+
+Cost Wish::loss() const { return per_block * (blocks - std::min(blocks, cached_blocks(table, attribute_set()).all)); }
+
+void request_filler() {
+  RequestAddinShmemSpace(sizeof(Shared));
+  RequestNamedLWLockTranche(kName, 1);
+}
+
+void create_filler() {
+  bool found = false;
+  shared = new (ShmemInitStruct(kName, sizeof(Shared), &found)) Shared();
+  shared->lock = &GetNamedLWLockTranche(kName)->lock;
+}
+
+void credit_wishes(const List* wishes, Cost saving) {
+  if (!settings::background_fill || !settings::use_cache) return;
+  Vec<Wish> unmet;
+  Cost price = 0;
+  for (void* packed : items<void>(wishes)) {
+    const Wish& wish = unpack<Wish>(packed);
+    if (unmet.size() == std::size(shared->wishes) || wish.loss() <= 0) continue;
+    unmet.add(wish);
+    price += wish.price;
+  }
+  if (unmet.empty()) return;
+  const uint32_t account =
+      cache_hint_key(std::ranges::max_element(unmet, {}, &Wish::price)->table, 0) % std::size(shared->accounts);
+
+  LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+  float& balance = shared->accounts[account];
+  balance = static_cast<float>(std::min(balance + saving, 2 * price));
+  if (balance >= price && !shared->is_busy()) {
+    shared->ordered_at = GetCurrentTimestamp();
+    shared->account = account;
+    shared->count = unmet.size();
+    std::ranges::copy(unmet, shared->wishes);
+    // The debt comes first, so that it stands if the filler fails.
+    if (start_filler()) {
+      balance = -kDebtInFills * static_cast<float>(price);
+    } else {
+      shared->ordered_at = 0;
+    }
+  }
+  LWLockRelease(shared->lock);
+}
+
+}  // namespace millrace
+
+void millrace_filler_main(Datum argument) { millrace::run_filler(DatumGetTimestampTz(argument)); }
