@@ -115,7 +115,8 @@ struct AddTotals {
     const auto a = static_cast<Word>(earlier.value);
     const auto b = static_cast<Word>(total.value);
     if (kind == Kind::kFloatSum) {
-      total.value = float_word(float_of(a) + float_of(b));
+      total.value = op::float_add(a, b, {});
+      if (total.value == kUnfit) total.state = Total::kTooLarge;
     } else if (kind == Kind::kMinimum || kind == Kind::kMaximum) {
       if (compare(order, a, b) == (kind == Kind::kMinimum ? -1 : 1)) total.value = a;
     } else {

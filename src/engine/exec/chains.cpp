@@ -7,10 +7,6 @@
 namespace millrace::engine {
 namespace {
 
-bool makes_cells(const GroupValue& value) {
-  return value.kind == GroupValue::Kind::kWideSum || value.kind == GroupValue::Kind::kWidenedSum;
-}
-
 // The chains of some groups, each by its first part.
 struct Chains {
   kernels::GroupSet groups{};

@@ -12,6 +12,11 @@ struct Made {
   std::shared_ptr<const KeptRows> rows = {};
 };
 
+// Whether each chain needs a cell for the value.
+inline bool makes_cells(const GroupValue& value) {
+  return value.kind == GroupValue::Kind::kWideSum || value.kind == GroupValue::Kind::kWidenedSum;
+}
+
 // Sets all of `groups` but its links, and returns how many they are; 0 if they are too many to number.
 uint32_t describe_groups(std::span<const std::shared_ptr<const GroupTable>> tables, const GroupShape& shape, Lane& lane,
                          kernels::GroupSet& groups);

@@ -40,6 +40,14 @@ bool can_skip(const DeviceProgram& program, const Range& range, uint64_t merit_b
   return false;
 }
 
+// Whether a row can find a table of groups full.
+bool may_defer(const Program& program) {
+  const GroupShape& shape = program.group;
+  return program.sink == Sink::kGroups &&
+         (shape.key_count > 0 ||
+          std::ranges::any_of(std::span(shape.accumulators, shape.accumulator_count), &Accumulator::keeps_bytes));
+}
+
 class ChunkRun {
  public:
   ChunkRun(Worker& worker, const DeviceProgram& program, const ChunkInput& input, const ChunkSink& sink)
@@ -82,8 +90,9 @@ class ChunkRun {
       work_.joins[i] = sink_.job->view(i);
       work_.rehearse |= work_.joins[i].duplicates != nullptr && passes_every_match(program.joins[i].kind);
     }
-    // What a row has put out before it is handed back can be taken back here.
-    work_.rehearse &= program.sink != Sink::kKeptRows && !input_.slice;
+    // Rows that were put out before their source is handed back are void, and a slice's stage is given up. But a
+    // deferred row runs again, so none of its matches may have been counted.
+    work_.rehearse &= program.sink != Sink::kKeptRows && (!input_.slice || may_defer(program));
     work_.register_count = kernels::registers_for(program, work_.rehearse, !input_.pages.empty());
 
     constexpr size_t kSetsBytes = 3 * kSetWords * sizeof(uint32_t);

@@ -57,7 +57,7 @@ bool Sieve::allocate(uint64_t limit, Lane& lane, Budget& budget) {
   std::vector<std::pair<Layout::Part<Word>, Layout::Part<Cell>>> columns;
   for (const GroupValue& value : values) {
     const auto words = layout.add<Word>(slice_);
-    columns.emplace_back(words, layout.add<Cell>(value.kind == GroupValue::Kind::kWideSum ? slice_ : 0));
+    columns.emplace_back(words, layout.add<Cell>(makes_cells(value) ? slice_ : 0));
   }
   const auto buckets = layout.add<uint64_t>(leaders_ ? leaders_->bucket_count() : 0);
   if (layout.size() > limit || !(memory_ = budget.allocate(layout.size()))) return false;

@@ -79,6 +79,7 @@ std::shared_ptr<const KeptRows> Workspace::rows(uint64_t number) const {
 Workspace::Outcome Workspace::add(uint32_t number, Made made) {
   expect(number < kMaxKept, "number of kept rows");
   if (made.status != Status::kOk) return {made.status};
+  if (rows_.contains(number)) drop(number);
   rows_[number] = made.rows;
   return {Status::kOk, made.rows->count()};
 }

@@ -58,6 +58,8 @@ Shape checked_shape(const WindowColumn& window, const RowShape& rows) {
     case kMinimum:
     case kMaximum: check_key(window.column, window.order, rows); return argument;
     case kValue: return argument;
+    case kSum:
+    case kFloatSum: check_key(window.column, Order::kWord, rows); return Shape::kWord;
     case kWideSum:
       check_key(window.column, window.order == Order::kWide ? Order::kWide : Order::kWord, rows);
       return Shape::kCell;

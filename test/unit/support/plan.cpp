@@ -9,6 +9,13 @@ Plan::Plan(const Heap& heap) : program_(std::make_unique<Program>()) {
   std::ranges::copy(heap.attributes, program_->attributes);
 }
 
+Plan::Plan(const RowShape& rows) : program_(std::make_unique<Program>()) {
+  program_->attribute_count = rows.count;
+  std::transform(rows.columns, rows.columns + rows.count, program_->attributes, [](Shape shape) {
+    return shape == Shape::kBytes ? kText : shape == Shape::kCell ? kInterval : kInt8;
+  });
+}
+
 Term Plan::constant(const Value& value, Shape shape) {
   const bool is_word = value.kind == Value::Kind::kWord;
   if (shape == Shape::kNone) shape = is_word ? Shape::kWord : Shape::kBytes;
@@ -44,6 +51,11 @@ Term Plan::load(uint16_t attribute, Form form, uint8_t scale, const Value& missi
   const auto index = static_cast<uint16_t>(program_->column_count++);
   program_->columns[index] = {0, attribute, constant(missing, shape_of(form)).operand, form, scale};
   return add({Op::load, 0, 0, 0, {}, index}, shape_of(form));
+}
+
+Term Plan::column(uint16_t attribute) {
+  const int length = program_->attributes[attribute].length;
+  return load(attribute, length < 0 ? Form::kPayload : length <= 8 ? Form::kInteger : Form::kCell);
 }
 
 Term Plan::apply(Op op, const std::vector<Term>& operands, uint8_t immediate) {
@@ -142,6 +154,14 @@ Plan select(const Heap& heap, const std::vector<uint16_t>& attributes) {
   return plan;
 }
 
+Plan select_all(const RowShape& rows) {
+  Plan plan(rows);
+  std::vector<Term> columns(rows.count);
+  for (size_t i = 0; i < columns.size(); ++i) columns[i] = plan.column(i);
+  plan.emit(columns);
+  return plan;
+}
+
 std::vector<Shape> result_shapes(const Program& program) {
   if (program.sink != Sink::kGroups) return {program.output.columns, program.output.columns + program.output.count};
   const GroupShape& group = program.group;
@@ -152,6 +172,12 @@ std::vector<Shape> result_shapes(const Program& program) {
     shapes.insert(shapes.end(), words_of(each.kind), is_extreme ? shape_of(each.order) : Shape::kWord);
   }
   return shapes;
+}
+
+RowShape row_shape(const std::vector<Shape>& columns) {
+  RowShape shape{static_cast<uint32_t>(columns.size()), {}};
+  std::ranges::copy(columns, shape.columns);
+  return shape;
 }
 
 JoinTableShape join_shape(const std::vector<Order>& keys, const std::vector<Shape>& others) {

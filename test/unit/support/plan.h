@@ -22,11 +22,15 @@ struct Aggregate {
 class Plan {
  public:
   explicit Plan(const Heap& heap);
+  // Over kept rows, whose columns are read with column().
+  explicit Plan(const RowShape& rows);
 
   Term constant(const Value& value, Shape shape = Shape::kNone);
   // A kTable of Words, or a kTexts.
   Term list(const Row& elements, Shape shape = Shape::kTable);
   Term load(uint16_t attribute, Form form = Form::kInteger, uint8_t scale = 0, const Value& missing = kNull);
+  // An attribute in the form that a stage gives it.
+  Term column(uint16_t attribute);
   Term apply(Op op, const std::vector<Term>& operands, uint8_t immediate = 64);
   void filter(Term value, Op comparison, Word bound);
   void contend(Term key, Order order, uint16_t direction, uint32_t leader_count);
@@ -59,9 +63,13 @@ class Plan {
 // Emits those attributes, each in the form that suits its layout.
 Plan select(const Heap& heap, const std::vector<uint16_t>& attributes);
 
+// Emits every column of kept rows.
+Plan select_all(const RowShape& rows);
+
 // Of the rows or the partial groups that a program gives.
 std::vector<Shape> result_shapes(const Program& program);
 
+RowShape row_shape(const std::vector<Shape>& columns);
 JoinTableShape join_shape(const std::vector<Order>& keys, const std::vector<Shape>& others = {});
 
 }  // namespace millrace::test
