@@ -37,6 +37,18 @@ void describe_program(Tape& tape, Program& program) {
   tape.beside(program.group.accumulator_count, program.arguments);
 }
 
+void describe_equality(Tape& tape, GroupEquality& equality) {
+  tape.array(equality.count, equality.keys);
+  tape.beside(equality.count, equality.orders);
+}
+
+void describe_arrange(Tape& tape, ArrangeRequest& arrange) {
+  tape.fields(arrange.memory);
+  tape.narrow<uint8_t>(arrange.rows);
+  for (SortKeys* keys : {&arrange.order, &arrange.partition, &arrange.peers}) tape.array(keys->count, keys->keys);
+  tape.array(arrange.count, arrange.columns);
+}
+
 }  // namespace
 
 void PageInput::describe(Tape& tape) {
@@ -72,10 +84,10 @@ void QueryInput::describe(Tape& tape) {
   });
   tape.list(damage, 8, [&](Damage& each) { tape.fields(each.offset, each.byte); });
   tape.list(tuples, 32, [&](std::string& tuple) { tape.text(tuple); });
+  if (program.sink == Sink::kKeptRows) describe_arrange(tape, arrange);
   if (job.holds_groups == 0) return;
   describe_program(tape, sieve_program);
-  tape.array(sieve.equality.count, sieve.equality.keys);
-  tape.beside(sieve.equality.count, sieve.equality.orders);
+  describe_equality(tape, sieve.equality);
   tape.beside(sieve_program.column_count, sieve.values);
 }
 
@@ -91,14 +103,45 @@ Heap QueryInput::heap() const {
   return made;
 }
 
+void StageInput::describe(Tape& tape) {
+  constexpr size_t kMost = 4;
+  tape.list(legs, kMost, [&](LegRequest& leg) {
+    tape.fields(leg.memory, leg.expected_groups);
+    tape.narrow<uint8_t>(leg.continues);
+    tape.array(leg.join_count, leg.indexes);
+    tape.array(leg.row.count, leg.row.columns);
+  });
+  tape.list(indexes, kMost, [&](IndexRequest& index) {
+    tape.narrow<uint8_t>(index.rows);
+    tape.narrow<uint8_t>(index.finds_rows);
+    tape.array(index.key_count, index.columns);
+    tape.beside(index.key_count, index.orders);
+  });
+  tape.list(collects, kMost, [&](CollectRequest& collect) {
+    describe_equality(tape, collect.equality);
+    tape.array(collect.count, collect.values);
+  });
+  tape.list(arranges, kMost, [&](ArrangeRequest& arrange) { describe_arrange(tape, arrange); });
+  tape.list(rows, kMost, [&](SentRows& sent) {
+    tape.array(sent.shape.count, sent.shape.columns);
+    tape.text(sent.words);
+    tape.text(sent.bytes);
+  });
+  tape.list(programs, kMost, [&](LegProgram& leg) {
+    describe_program(tape, leg.program);
+    tape.text(leg.constants);
+  });
+}
+
 void ConversationInput::describe(Tape& tape) {
-  tape.list(messages, 24, [&](Message& m) {
+  tape.list(messages, 32, [&](Message& m) {
     tape.fields(m.verb, m.flags, m.index, m.value, m.first, m.count, m.lsn, m.may_fill, m.wants_trial, m.host_buffer,
-                m.direct, m.host, m.cached, m.whole);
+                m.direct, m.host, m.cached, m.whole, m.choice);
   });
   // Not the path, which the engine would look at, nor TestOrders, which a release ignores.
   tape.fields(scan.block_count, scan.segment_blocks, scan.map_page_blocks, scan.transport, scan.checksums,
               scan.bypass_page_cache, scan.use_cache, scan.eager_fill, scan.ordered, scan.join_table);
+  stage.describe(tape);
   query.describe(tape);
 }
 

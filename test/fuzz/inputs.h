@@ -43,6 +43,7 @@ struct QueryInput {
   std::vector<Damage> damage;
   Program sieve_program{};  // if the job holds its groups
   SieveRequest sieve{};
+  ArrangeRequest arrange{};  // for Sink::kKeptRows
 
   void describe(Tape& tape);
   Heap heap() const;
@@ -67,11 +68,37 @@ struct Message {
   uint8_t host = 0;
   uint8_t cached = 0;
   uint8_t whole = 0;
+  uint8_t choice = 0;  // among the things of its verb in StageInput
+};
+
+// What the verbs of stages find in the mailbox.
+struct StageInput {
+  // The two ends of Control::data.
+  struct SentRows {
+    RowShape shape;
+    std::string words;
+    std::string bytes;
+  };
+
+  struct LegProgram {
+    Program program;
+    std::string constants;
+  };
+
+  std::vector<LegRequest> legs;
+  std::vector<IndexRequest> indexes;
+  std::vector<CollectRequest> collects;
+  std::vector<ArrangeRequest> arranges;
+  std::vector<SentRows> rows;
+  std::vector<LegProgram> programs;
+
+  void describe(Tape& tape);
 };
 
 struct ConversationInput {
   std::vector<Message> messages;
   ScanRequest scan{};
+  StageInput stage;
   QueryInput query;
 
   void describe(Tape& tape);

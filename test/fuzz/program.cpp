@@ -1,10 +1,13 @@
 // Gives the engine an arbitrary job and program and, if it accepts them, runs them over pages and over the cache.
-// There is no socket in between, which makes this much quicker than the target for messages.
+// Rows that it keeps are then arranged. There is no socket in between, which makes this much quicker than the target
+// for messages.
 
 #include <future>
+#include <numeric>
 
 #include "engine/exec/scan.h"
 #include "engine/exec/sieve.h"
+#include "engine/exec/workspace.h"
 #include "inputs.h"
 
 namespace millrace::test {
@@ -12,6 +15,18 @@ namespace {
 
 using engine::Job;
 using engine::Worker;
+
+// As many of the rows of a join as their bytes hold.
+struct InnerRows {
+  InnerRows(const QueryInput& input, uint32_t join) {
+    if (join >= input.inner.size()) return;
+    bytes.assign(input.inner[join].bytes.begin(), input.inner[join].bytes.end());
+    count = std::min<size_t>(input.inner[join].count, bytes.size() / sizeof(Word) / input.job.joins[join].row.count);
+  }
+
+  std::vector<uint8_t> bytes;
+  size_t count = 0;
+};
 
 class Bench {
  public:
@@ -21,7 +36,7 @@ class Bench {
     const Heap heap = input.heap();
     const auto task = std::make_shared<std::packaged_task<void(Worker&)>>([&](Worker& worker) {
       try {
-        run(worker, input, heap);
+        input.program.sink == Sink::kKeptRows ? run_stage(worker, input, heap) : run_job(worker, input, heap);
       } catch (const engine::BadRequest&) {
         return;
       }
@@ -44,13 +59,38 @@ class Bench {
   static void build_joins(Worker& worker, const QueryInput& input, Job& job) {
     for (uint32_t i = 0; i < input.job.join_count; ++i) {
       engine::JoinTable& table = job.join(i);
-      if (i < input.inner.size()) {
-        const size_t width = table.rows().shape().count;
-        const std::vector<uint8_t> bytes(input.inner[i].bytes.begin(), input.inner[i].bytes.end());
-        const size_t count = std::min<size_t>(input.inner[i].count, bytes.size() / sizeof(Word) / width);
-        table.rows().append(worker, count, bytes);
-      }
+      const InnerRows inner(input, i);
+      table.rows().append(worker, inner.count, inner.bytes);
       table.seal(*worker.lane);
+    }
+  }
+
+  // The job as a leg, with its join tables as kept rows and their indexes.
+  static std::shared_ptr<Job> open_leg(Worker& worker, const QueryInput& input, engine::Workspace& workspace) {
+    engine::validate(input.job);
+    LegRequest leg{input.job.memory, 0, 0, input.job.join_count, {}, input.program.output};
+    for (uint32_t i = 0; i < leg.join_count; ++i) {
+      const JoinTableShape& join = input.job.joins[i];
+      const InnerRows inner(input, i);
+      IndexRequest index{i, input.job.expected_groups != 0, join.key_count, {}, {}};
+      std::iota(std::begin(index.columns), std::end(index.columns), 0);
+      std::ranges::copy(join.keys, index.orders);
+      workspace.keep(i, join.row, inner.count, inner.bytes, worker);
+      workspace.index(leg.indexes[i] = i, index, *worker.lane);
+    }
+    return workspace.open_leg(leg);
+  }
+
+  // The device is the CPU, so the sanitizer sees whether each value is still there.
+  static void read_values(const engine::KeptRows& rows) {
+    const auto [first, width, count] = rows.all();
+    for (size_t i = 0; i < size_t{count} * width; ++i) {
+      const Shape shape = rows.shape().columns[i % width];
+      insist(!is_poison(first[i]), "a stage keeps no poison");
+      if (shape == Shape::kWord || first[i] == kNull) continue;
+      const Bytes bytes = bytes_of(first[i]);
+      const std::vector<uint8_t> copy(bytes.data, bytes.data + bytes.size);
+      insist(shape != Shape::kCell || copy.size() == sizeof(Cell), "a kept cell is whole");
     }
   }
 
@@ -107,16 +147,11 @@ class Bench {
     }
   }
 
-  void run(Worker& worker, const QueryInput& input, const Heap& heap) {
-    const auto job = std::make_shared<Job>(input.job, engine_.job_memory);
-    const auto fed_job = std::make_shared<Job>(input.fed_job, engine_.job_memory);
-    build_joins(worker, input, *job);
-
+  void run_scan(Worker& worker, const QueryInput& input, const Heap& heap, const std::shared_ptr<Job>& job) {
     ScanRequest& request = control_->scan;
     request.table = heap.id;
     request.block_count = request.segment_blocks = request.map_page_blocks = heap.blocks();
     request.use_cache = request.eager_fill = request.ordered = true;
-    request.join_job = engine_.add_job(fed_job);
     control_->program = input.program;
     control_->program.constant_bytes = input.constants.size();
     std::ranges::copy(input.constants, control_->data);
@@ -125,6 +160,24 @@ class Bench {
     run_chunk(worker, scan, heap, &ChunkRequest::host, false);
     run_chunk(worker, scan, heap, &ChunkRequest::host, true);
     run_chunk(worker, scan, heap, &ChunkRequest::cached, false);
+  }
+
+  void run_stage(Worker& worker, const QueryInput& input, const Heap& heap) {
+    engine::Workspace workspace(engine_.job_memory);
+    run_scan(worker, input, heap, open_leg(worker, input, workspace));
+    if (workspace.end_stage(0, nullptr, *worker.lane).status != Status::kOk) return;
+    read_values(*workspace.rows(0));
+    if (input.arrange.rows != 0 || workspace.arrange(1, input.arrange, *worker.lane).status != Status::kOk) return;
+    workspace.drop(0);
+    read_values(*workspace.rows(1));
+  }
+
+  void run_job(Worker& worker, const QueryInput& input, const Heap& heap) {
+    const auto job = std::make_shared<Job>(input.job, engine_.job_memory);
+    const auto fed_job = std::make_shared<Job>(input.fed_job, engine_.job_memory);
+    build_joins(worker, input, *job);
+    control_->scan.join_job = engine_.add_job(fed_job);
+    run_scan(worker, input, heap, job);
     job->leave();
     if (engine::Groups* groups = job->groups_if_any()) drain(worker, input, *groups);
     if (input.program.sink == Sink::kJoinTable) fed_job->join(0).seal(*worker.lane);

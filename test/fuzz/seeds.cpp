@@ -1,26 +1,13 @@
 // Writes sound inputs for each fuzz target into the directory of that name: one for every operator, kind of join,
 // order and accumulator, so that mutations start from programs that the engine accepts.
 
-#include <filesystem>
-#include <fstream>
-
-#include "inputs.h"
+#include "seeds.h"
 
 namespace millrace::test {
 namespace {
 
 constexpr Order kOrders[] = {Order::kWord,   Order::kFloat, Order::kBytes,
                              Order::kPadded, Order::kWide,  Order::kInterval};
-
-template <class Input>
-void save(const std::filesystem::path& target, Input input) {
-  static int number = 0;
-  Tape tape;
-  input.describe(tape);
-  std::filesystem::create_directories(target);
-  std::ofstream file(target / std::to_string(++number), std::ios::binary);
-  insist(static_cast<bool>(file << tape.written() << std::flush), "a seed can be written");
-}
 
 // A table with a column of each shape, and a program over it.
 class Query {
@@ -78,6 +65,11 @@ class Query {
     plan.emit({column(order)}, Sink::kJoinTable);
   }
 
+  void keep(Order order) {
+    plan.emit({column(order), plan.load(2, Form::kDecimal, 2)}, Sink::kKeptRows);
+    input_.arrange = every_window(0, order);
+  }
+
   // Over groups with one key of that order, and the accumulators of save_joins_and_sinks().
   void sieve(Order order) {
     using enum GroupValue::Kind;
@@ -91,6 +83,7 @@ class Query {
     sifting.filter(load({.kind = kCount, .nulls = 1}, Shape::kWord), Op::greater, 0);
     load({.kind = kSum, .word = 2}, Shape::kWord);
     load({.kind = kWideSum, .word = 2, .high_limb = 2}, Shape::kCell);
+    load({.kind = kWidenedSum, .word = 2}, Shape::kCell);
     load({.kind = kFloat4Sum, .word = 4}, Shape::kWord);
     load({.kind = kExtreme, .extreme = {Accumulate::kMinimum, order}, .word = 9}, shape_of(order));
     sifting.contend(load({kKey}, shape_of(order)), order, kDescending, 1);
@@ -167,7 +160,8 @@ void save_operators() {
 }
 
 void save_joins_and_sinks(Order order) {
-  for (const JoinKind kind : {JoinKind::kInner, JoinKind::kLeft, JoinKind::kSemi, JoinKind::kAnti}) {
+  for (const JoinKind kind :
+       {JoinKind::kInner, JoinKind::kLeft, JoinKind::kSemi, JoinKind::kAnti, JoinKind::kMark, JoinKind::kSingle}) {
     Query joined;
     joined.join(kind, order);
     if (kind == JoinKind::kLeft) joined.join(JoinKind::kInner, Order::kWord);
@@ -190,6 +184,14 @@ void save_joins_and_sinks(Order order) {
   fed.feed(order);
   save("program", fed.finish());
   if (order == Order::kBytes) save_conversation(fed.finish(), TransportKind::kDirect);
+
+  for (const bool has_join : {false, true}) {
+    Query kept;
+    if (has_join) kept.join(JoinKind::kLeft, order);
+    kept.keep(order);
+    save("program", kept.finish());
+    if (!has_join) save_stages(order, kept.finish());
+  }
 
   for (const bool has_key : {false, true}) {
     Query grouped;
