@@ -8,7 +8,7 @@ namespace millrace::engine {
 std::shared_ptr<Job> Workspace::open_leg(LegRequest request) {
   validate(request);
   if (request.continues == 0) {
-    gathering_.reset(new Gathering{{request.memory, request.expected_groups, 1, 0, {}}});
+    gathering_ = std::make_shared<Gathering>(JobRequest{request.memory, request.expected_groups, 1, 0, {}});
     if (request.row.count > 0)
       gathering_->rows =
           std::make_shared<KeptRows>(request.row, 0, budget_, std::make_shared<std::atomic<int64_t>>(request.memory));
@@ -76,7 +76,7 @@ std::shared_ptr<const KeptRows> Workspace::rows(uint64_t number) const {
   return found->second;
 }
 
-Workspace::Outcome Workspace::add(uint32_t number, Made made) {
+Workspace::Outcome Workspace::add(uint32_t number, const Made& made) {
   expect(number < kMaxKept, "number of kept rows");
   if (made.status != Status::kOk) return {made.status};
   if (rows_.contains(number)) drop(number);

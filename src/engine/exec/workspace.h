@@ -28,7 +28,7 @@ class Workspace {
   std::shared_ptr<const KeptRows> rows(uint64_t number) const;
 
  private:
-  Outcome add(uint32_t number, Made made);
+  Outcome add(uint32_t number, const Made& made);
 
   Budget& budget_;
   std::shared_ptr<Gathering> gathering_;
