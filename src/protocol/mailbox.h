@@ -55,7 +55,8 @@ struct ScanRequest {
   bool checksums;
   bool bypass_page_cache;  // the server itself reads with O_DIRECT
   bool use_cache;
-  bool eager_fill;  // fill even what keeps changing
+  bool eager_fill;   // fill even what keeps changing
+  bool modest_fill;  // take room only from what has long gone unused
   bool ordered;
   uint32_t join_table;  // where Sink::kJoinTable puts its rows
   uint64_t join_job;

@@ -39,6 +39,7 @@ def steps(plan):
         "SELECT units, paid, code, grouping(paid, code), count(*), avg(price) FROM sales "
         "GROUP BY units, CUBE (paid, code)",
         "SELECT units, count(DISTINCT shop), max(note) FROM sales GROUP BY ROLLUP (units)",
+        "SELECT units, grouping(units), (SELECT grouping(units)) FROM sales GROUP BY units",
         "SELECT units, count(*) FROM sales WHERE id < 0 GROUP BY GROUPING SETS ((units), (), ())",
         "SELECT units, percentile_cont(0.37) WITHIN GROUP (ORDER BY weight), "
         "percentile_disc(0.9) WITHIN GROUP (ORDER BY note DESC) FROM sales GROUP BY 1",

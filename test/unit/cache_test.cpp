@@ -215,6 +215,16 @@ TEST_P(Cache, GivesUpAnIdleTableForOneThatIsScannedTwice) {
   }
 }
 
+TEST_P(Cache, GivesUpNothingRecentForAModestFill) {
+  const Heap recent = large_table();
+  const Heap wished = large_table();
+  fill(recent);
+  backend().request.modest_fill = true;
+  for (int i = 0; i < 3; ++i) fill(wished);
+  EXPECT_EQ(offered(recent).size(), 800);
+  EXPECT_LT(offered(wished).size(), 800);
+}
+
 TEST_P(Cache, ForgetsATableWhoseFileIsGone) {
   fill(heap_);
   ASSERT_GT(board().cache_used, 0);

@@ -10,7 +10,15 @@ _EXCUSES = {
         ("select_parallel", "::int2 from tenk1 where unique1 = 1"),
     ],
     "it shows the plan's estimate of groups, which our paths cap": [("stats_ext", "FROM ndistinct GROUP BY")],
-    "the ORDER BY leaves ties": [("tuplesort", "FROM abbrev_abort_uuids ORDER BY abort_increasing LIMIT")],
+    "the ORDER BY leaves ties": [
+        ("groupingsets", "order by coalesce(a,0)+coalesce(b,0)"),
+        ("merge", "SELECT * FROM pa_target ORDER BY tid;"),
+        ("tuplesort", "FROM abbrev_abort_uuids ORDER BY abort_increasing LIMIT"),
+        ("window", "FROM empsalary ORDER BY depname, salary;"),
+        ("window", "ORDER BY rank() OVER w;"),
+        ("window", "SELECT last_value(four) OVER (ORDER BY ten), ten, four"),
+        ("window", "WHERE first_emp = 1 OR last_emp = 1;"),
+    ],
     "it shows the order of unordered rows in another form": [
         ("psql_crosstab", "\\crosstabview"),
         ("updatable_views", "DELETE FROM v1 WHERE snoop(a)"),

@@ -73,9 +73,11 @@ def test_only_plans_and_unordered_rows_differ(tree, name, pytestconfig, capsys):
 
     tests, (executed, ran) = suite.tests(tree), census(log)
     with capsys.disabled():
-        joins, aggregates = (sum(f"(Millrace{node})" in plan for plan in ran) for node in ("Join", "Aggregate"))
+        whole, joins, aggregates = (
+            sum(f"(Millrace{node})" in plan for plan in ran) for node in ("Query", "Join", "Aggregate")
+        )
         print(f"\n{name} {version}: {len(tests)} tests; of {executed} statements with a plan that ran to its end,")
-        print(f"  {len(ran)} ran in the engine, {joins} with a join there and {aggregates} with an aggregate")
+        print(f"  {len(ran)} ran in the engine, {whole} whole, {joins} with a join and {aggregates} with an aggregate")
     different = {test: lines for test in tests if (lines := closest(kept, test))}
     report = [line for test, lines in different.items() for line in (f"== {test}", *lines, "")]
     (kept / "differences").write_text("\n".join(report))

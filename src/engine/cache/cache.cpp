@@ -128,7 +128,7 @@ Cache::View::View(Cache& cache, const ScanRequest& scan, const DeviceProgram& pr
   // A column gives way only if it went unused while this scan's were used twice. Two tables that take turns, and do
   // not both fit, thus leave each other alone.
   const Clock::time_point now = Clock::now();
-  stale_before_ = now;
+  stale_before_ = scan.modest_fill ? now - kLongAgo : now;
   for (const uint32_t column : columns_) {
     ColumnUse& use = table->columns[column];
     if (use.scans++ == 0) use.previous = use.last;

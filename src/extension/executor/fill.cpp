@@ -22,6 +22,7 @@ Filled fill_cache(Link& link, Relation relation, const FillOrder& order) {
 
   ScanRequest request{};
   request.eager_fill = order.is_eager;
+  request.modest_fill = !order.is_eager;
   const BlockNumber blocks = RelationGetNumberOfBlocks(relation);
   Claims claims{blocks, std::min(order.first, blocks)};
   Counters counters{};

@@ -11,7 +11,7 @@ namespace millrace {
 
 struct FillOrder {
   const Bitmapset* attributes;  // at most kMaxColumns
-  bool is_eager;                // as ScanRequest::eager_fill
+  bool is_eager;                // or else modest, as in ScanRequest
   BlockNumber first = 0;
   BlockNumber count = MaxBlockNumber;  // it may read some more
 };

@@ -41,6 +41,7 @@ struct LeafPlan {
   uint64_t history_key;
   Outlook assumed;
   BlockNumber fill_blocks;  // as in RoutedTable
+  BlockNumber blocks = 0;
 };
 
 inline NodePlan& node_plan(const List* custom_private) { return unpack<NodePlan>(linitial(custom_private)); }

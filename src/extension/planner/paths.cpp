@@ -41,6 +41,7 @@ Plan* plan_leaf(PlannerInfo* root, RelOptInfo* rel, CustomPath* path, List* targ
   CustomScan* scan = make_plan(path, *kPlan, targets);
   scan->scan.scanrelid = rel->relid;
   leaf_plan(scan->custom_private).family_blocks = family_blocks(root, rel);
+  leaf_plan(scan->custom_private).blocks = rel->pages;
   scan->custom_exprs = list_copy(find_facts(rel)->table->quals);
   return &scan->scan.plan;
 }

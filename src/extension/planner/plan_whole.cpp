@@ -88,12 +88,20 @@ PlannedStmt* plan_plainly(Query* query, const PlannerCall& call) {
   return plan;
 }
 
-bool is_star(const Plan* fallback) {
-  for (const Plan* plan = fallback; plan != nullptr; plan = outerPlan(plan)) {
+// One table, joined to far smaller ones.
+bool is_star(const Plan* plan) {
+  constexpr double kFarSmaller = 0.1;
+  const auto blocks_of = [](const Plan* leaf) {
+    return leaf_plan(castConstNode(CustomScan, leaf)->custom_private).blocks;
+  };
+  double inner_blocks = 0;
+  for (; outerPlan(plan) != nullptr; plan = outerPlan(plan)) {
     const Plan* inner = IsA(plan, HashJoin) ? outerPlan(innerPlan(plan)) : nullptr;
-    if (inner != nullptr && !is_plan_of(inner, kScanPlan) && !IsA(inner, SeqScan)) return false;
+    if (inner == nullptr || IsA(inner, SeqScan)) continue;
+    if (!is_plan_of(inner, kScanPlan)) return false;
+    inner_blocks += blocks_of(inner);
   }
-  return true;
+  return !is_plan_of(plan, kSourcePlan) || inner_blocks <= kFarSmaller * blocks_of(plan);
 }
 
 // Whether one node of ours does it all, and leaves the backend a few rows. Stages would be no quicker, and such a node

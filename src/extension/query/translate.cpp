@@ -61,8 +61,12 @@ void* Converter::translate_node(Node* node, Context& context) {
     case T_Var: return variable(castNode(Var, node), context);
     case T_Param: return parameter(castNode(Param, node));
     case T_SubPlan: return subquery(castNode(SubPlan, node), context);
-    case T_Aggref:
     case T_GroupingFunc:
+      // Without grouping sets it has no columns, and may stand above the node that groups.
+      if (castNode(GroupingFunc, node)->cols == NIL)
+        return makeConst(INT4OID, -1, InvalidOid, 4, Int32GetDatum(0), false, true);
+      [[fallthrough]];
+    case T_Aggref:
     case T_WindowFunc: {
       const int position = position_in(context.calls, node);
       return position >= 0 ? list_nth(context.results, position) : nullptr;
