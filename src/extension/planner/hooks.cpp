@@ -62,6 +62,7 @@ void on_join(PlannerInfo* root, RelOptInfo* rel, RelOptInfo* outer, RelOptInfo* 
              JoinPathExtraData* extra) {
   if (next_join_hook != nullptr) next_join_hook(root, rel, outer, inner, type, extra);
   if (statement.is_plain) return;
+  ++statement.joins_tried;
   open_note(Step::kJoin, root, rel);
   add_join_paths({root, rel, outer, inner, type, extra});
 }

@@ -10,6 +10,7 @@ struct Statement {
   bool has_our_nodes = false;
   bool is_plain = false;  // it is being planned again, without any path of ours
   bool wants_likely_cost = false;
+  int joins_tried = 0;
   Cost likely_cost = 0;  // of its plan
 };
 

@@ -28,6 +28,7 @@ namespace {
 // What any level of a query has.
 struct Traits {
   uint64_t shape = 0;
+  int nodes = 0;
   int relations = 0;
   bool has_work = false;
   bool sorts = false;
@@ -38,6 +39,7 @@ bool study(Node* node, void* context) {
   if (node == nullptr) return false;
   auto& traits = *static_cast<Traits*>(context);
   traits.shape = hash_combine64(traits.shape, shape_of_node(node));
+  ++traits.nodes;
   if (IsA(node, RangeTblEntry)) {
     const auto* entry = castNode(RangeTblEntry, node);
     traits.shape = hash_combine64(traits.shape, entry->relid);
@@ -71,6 +73,16 @@ const char* obstacle_of(const Query* query, int options, const Traits& traits) {
   if ((options & CURSOR_OPT_SCROLL) != 0) return "a cursor that may be scrolled";
 
   return traits.obstacle;
+}
+
+// Of planning it again and converting that, as measured on long lists, on partitions and on eight-way joins. A clock
+// would make plans depend on the server's load.
+Cost planning_cost(const PlannedStmt* plan, const Traits& traits) {
+  constexpr Cost kPerNodeAndRelation = 0.15;
+  constexpr Cost kPerTable = 30;
+  constexpr Cost kPerJoin = 4;
+  return kPerNodeAndRelation * traits.nodes * (1 + traits.relations) + kPerTable * list_length(plan->rtable) +
+         kPerJoin * statement.joins_tried;
 }
 
 // The plan has no index, no merge join and no worker, and so says only what is to be computed.
@@ -151,6 +163,12 @@ void offer_whole(PlannedStmt* plan, Cost likely, Query* copy, const PlannerCall&
 
   const Traits traits = traits_of(copy);
   if (plan->subplans == NIL && !settings::test_always_whole && leaves_little(top)) return;
+  // It is wasted if the answer is no.
+  constexpr double kMostPlanningShare = 0.1;
+  if (!settings::force && planning_cost(plan, traits) > kMostPlanningShare * likely + least_whole_cost() / 4) {
+    return note_whole({{"planning it again as a whole would take too large a share of its time",
+                        "To compare times, set millrace.force."}});
+  }
   const uint64_t key = hash_combine64(traits.shape, hash_combine64(MyDatabaseId, settings::work_mem));
   if (!settings::force && recall(key) == Outlook::kFutile) {
     return note_whole({{"the last time that a query of this shape ran in the engine, a stage failed",

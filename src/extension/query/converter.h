@@ -47,7 +47,7 @@ class Converter {
   View limit(const Limit* plan);
   View aggregation(const Agg* plan, Total total);
   View grouping_sets(const Agg* plan, View rows, Context& context);
-  View distinct(const Plan* plan, int count, const AttrNumber* columns, const Oid* operators, const Oid* collations);
+  View distinct(const Plan* plan, int count, const AttrNumber* numbers, const Oid* operators, const Oid* collations);
   View set_operation(const SetOp* plan);
   View window(const WindowAgg* plan);
   Vec<Key> keys_of(const View& rows, int count, const AttrNumber* columns, const Oid* operators, const Oid* collations);

@@ -18,7 +18,7 @@ class Windowing {
   View finish();
 
  private:
-  Expr* add_aggregate(const Aggref* call, WindowColumn::Edge edge);
+  Expr* add_aggregate(const Aggref* whole, WindowColumn::Edge edge);
   Expr* add_shifted(WindowFunc* function, int direction);
 
   WholeQuery& query_;
