@@ -88,6 +88,10 @@ class WholeQueries(Queries):
                 f"{outer}.{column(left)} {random.choice(('IN', 'NOT IN'))} (SELECT {inner}.{column(right)} {rows})",
                 f"({outer}.{column(left)} IN (SELECT {inner}.{column(right)} {rows})) IS NULL",
                 f"{value} {random.choice(('<', '>=', '='))} (SELECT {total} {rows})",
+                f"({outer}.{column(left)}, {outer}.id % 5) {random.choice(('NOT IN', '<> ALL', 'IN'))} "
+                f"(SELECT {inner}.{column(right)}, nullif({inner}.id % 6, 5) {rows})",
+                f"{outer}.id % 7 < (SELECT {inner}.id % 7 {linked} ORDER BY {self._order(own)}, {inner}.id LIMIT 1)",
+                f"{outer}.id > (SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY {inner}.id) + count(*) {rows})",
                 f"(SELECT count(*) {rows} HAVING count(*) <> 1) {random.choice(('= 0', '> 1', 'IS NULL'))}",
                 f"{value} < (SELECT {own.make('int4', 1)} FROM dim2 AS {inner} WHERE {self._link(outer, inner, True)})",
             )
@@ -107,6 +111,11 @@ class WholeQueries(Queries):
                 inner = f"({inner} {random.choice(('', 'LEFT'))} JOIN dim2 AS {side[1]} ON {on})"
             # A full join is refused if the planner folds its condition's only equality away.
             on = self._link(random.choice(aliases), side[0], unique=number > 0, residual=kind != "FULL")
+            if kind == "LEFT" and len(side) == 1 and random.random() < 0.3:
+                rows = f"FROM {inner} WHERE {on} ORDER BY {self._order(self._over(*side))}, {side[0]}.id LIMIT 2"
+                inner, on = f"LATERAL (SELECT {side[0]}.* {rows}) AS {side[0]}", "true"
+            if kind != "FULL" and random.random() < 0.1:
+                on += f" AND {self._subquery(random.choice((aliases, side)), 0)}"
             source += f" {kind} JOIN {inner} ON {on}"
             aliases += side
         quals = [self._subquery(aliases) for _ in range(random.choice((0, 0, 1, 1, 2)))]
@@ -199,5 +208,6 @@ class WholeQueries(Queries):
             f"{random.choice(('', f' FILTER (WHERE {aliases[0]}.id % 3 > 0)'))}"
             for kind, names in random.choices((("disc", _PLAIN), ("cont", (*INTEGERS, "quarters", "decimal"))), k=2)
         ]
-        key = random.choice(("()", values.make(random.choice(list(TYPES)), 0)))
+        key = values.make(random.choice(list(TYPES)), 0)
+        key = random.choice(("()", key, key, f"ROLLUP ({key})"))
         return Query(f"SELECT count(*), {', '.join(calls)} {source} GROUP BY {key}")

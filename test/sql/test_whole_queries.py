@@ -185,3 +185,67 @@ def test_the_order_of_joins_follows_true_sizes(db):
     )
     first, second = [step for step in steps(plan) if "join stage" in step]
     assert "shop" in first and "variant" in second
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "(SELECT id FROM sales WHERE shop = s.shop ORDER BY day DESC, id LIMIT 1)",
+        "(SELECT note FROM sales WHERE shop = s.shop AND s.region > 1 ORDER BY price, id OFFSET 2 LIMIT 1)",
+        "(SELECT title FROM regions WHERE region = s.region LIMIT 1)",
+        "(SELECT count(DISTINCT units) + count(DISTINCT item) + count(*) FROM sales WHERE shop = s.shop)",
+        "(SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY id) + count(*) FROM sales WHERE shop = s.shop)",
+        "(SELECT coalesce(percentile_disc(0.5) WITHIN GROUP (ORDER BY id), 0) + count(*) + s.shop "
+        "FROM sales WHERE id < 0)",
+        "(SELECT max(n) FROM (SELECT rank() OVER (ORDER BY units) AS n FROM sales WHERE shop = s.shop) AS q)",
+        "EXISTS (SELECT FROM sales WHERE id = s.shop * 300 UNION ALL SELECT FROM sales WHERE id = s.shop * 300 "
+        "AND paid) OR region = 1",
+        "(shop, region) NOT IN (SELECT shop, units FROM sales WHERE id < 90)",
+        "(shop, region) IN (SELECT shop, units FROM sales WHERE id < 90 AND units IS NOT NULL AND shop IS NOT NULL)",
+        "(nullif(shop, 3), region) NOT IN (SELECT shop, units FROM sales WHERE id < 0)",
+        "(nullif(shop % 9, 3), region) <> ALL (SELECT units, item FROM sales WHERE shop = s.shop)",
+        "shop <> ALL (SELECT item FROM sales)",
+    ],
+)
+def test_subqueries_as_applications_write_them(db, value):
+    db.compare(f"SELECT shop, {value} FROM shops AS s", QUERY)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "shops AS s, LATERAL (SELECT count(*) AS n, max(day) FROM sales WHERE shop = s.shop) AS q",
+        "shops AS s LEFT JOIN LATERAL (SELECT count(*) AS n, 7 AS k FROM sales WHERE shop = s.shop) AS q ON n > s.shop",
+        "shops AS s LEFT JOIN LATERAL (SELECT id FROM sales WHERE shop = s.shop ORDER BY day, id LIMIT 3) AS q ON true",
+        "shops AS s, LATERAL (SELECT DISTINCT ON (paid) id FROM sales WHERE shop = s.shop ORDER BY paid, id) AS q",
+        "shops AS s LEFT JOIN regions AS r ON r.region = s.region AND s.shop IN (SELECT item FROM sales)",
+        "shops AS s LEFT JOIN regions AS r ON r.region = s.region AND NOT EXISTS (SELECT FROM sales WHERE id = s.shop)",
+        "shops AS s LEFT JOIN sales AS l ON l.shop = s.shop AND id = (SELECT max(id) FROM sales WHERE shop = s.shop)",
+        "shops AS s LEFT JOIN regions AS r ON s.shop = (SELECT max(item) FROM sales WHERE units = r.region)",
+        "(SELECT id, row_number() OVER (PARTITION BY shop ORDER BY id) AS n, count(*) OVER () FROM sales) AS q "
+        "WHERE n = 1",
+    ],
+)
+def test_lateral_and_subqueries_in_joins(db, source):
+    db.compare(f"SELECT * FROM {source}", QUERY)
+
+
+@pytest.mark.parametrize("key", ["units", "code", "ROLLUP (code)", "CUBE (units, paid)"])
+def test_percentiles_of_several_fractions(db, key):
+    calls = "percentile_cont(0.5) WITHIN GROUP (ORDER BY weight), percentile_cont(0.9) WITHIN GROUP (ORDER BY weight)"
+    shown = key.partition("(")[2].rstrip(")") or key
+    plan = db.compare(f"SELECT {shown}, grouping({shown}), {calls} FROM sales GROUP BY {key}", QUERY)
+    if shown == key:
+        assert sum(stage["Kind"] == "Window" for stage in plan.stages) == 1
+        arrays = """percentile_cont(ARRAY[0.25, 1, 0]) WITHIN GROUP (ORDER BY weight),
+                    percentile_disc('{0.5,0.99}'::float8[]) WITHIN GROUP (ORDER BY note) FILTER (WHERE units > 3)"""
+        db.compare(f"SELECT {key}, {arrays} FROM sales GROUP BY 1", QUERY)
+
+
+@pytest.mark.parametrize(
+    ("values", "error"), [("1e308", None), ("1e200,-1e200", "22003"), ("-0", None), ("Infinity,1", None)]
+)
+def test_a_windows_mean_of_extreme_floats(db, values, error):
+    db.execute(f"CREATE TABLE t AS SELECT unnest('{{{values}}}'::float8[]) AS f")
+    db.compare("SELECT avg(f) OVER () FROM t", error=error)
+    db.compare("SELECT id, sum(weight::real) OVER (PARTITION BY shop ORDER BY id) FROM sales", QUERY)

@@ -61,6 +61,17 @@ def test_a_loop_whose_count_is_doubted_goes_to_the_engine(db):
     assert plan.is_whole and outcome == db.expected(sql), plan
 
 
+def test_a_subquery_that_may_be_skipped_waits_for_a_slow_run(db):
+    db.execute("SELECT millrace_prewarm('lines'), millrace_prewarm('offers'), pg_stat_millrace_reset()")
+    sql = """SELECT count(*) FROM offers AS o
+             WHERE item > {} OR (SELECT sum(units) FROM lines WHERE seller + 0 = o.seller) > 200"""
+    for _ in range(2):
+        assert "not yet been seen" in db.traced(sql.format(0))[1].excuse
+    with db.using({"statement_timeout": "300ms"}):
+        assert db.outcome(sql.format(19000)).sqlstate == "57014"
+    assert db.traced(sql.format(19000))[1].is_whole
+
+
 def test_a_table_that_would_be_gained_from_gets_cached(db):
     sql = waiting_report(db)
     expected = db.expected(sql)

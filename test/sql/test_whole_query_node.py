@@ -148,8 +148,51 @@ def test_privileges_and_row_security(db, connect):
             db.execute("""GRANT SELECT ON secrets TO whole_reader; ALTER TABLE secrets ENABLE ROW LEVEL SECURITY;
                           CREATE POLICY few ON secrets USING (id < 10)""")
             assert QUERY not in reader.compare("SELECT count(DISTINCT 1 / (id - 50)) FROM secrets").providers
+            db.execute("CREATE FUNCTION inlined() RETURNS SETOF secrets STABLE LANGUAGE sql AS 'TABLE secrets'")
+            sql = "SELECT count(DISTINCT id) FROM inlined() JOIN open USING (id)"
+            db.execute("CREATE TABLE open AS TABLE secrets; GRANT SELECT ON open TO whole_reader")
+            assert QUERY not in reader.compare(sql).providers
     finally:
         db.execute("DROP OWNED BY whole_reader; DROP ROLE whole_reader")
+
+
+def test_the_order_of_an_inlined_function(db):
+    db.execute("""CREATE FUNCTION last(n int) RETURNS SETOF int STABLE LANGUAGE sql
+                  AS 'SELECT id FROM sales ORDER BY id DESC LIMIT n'""")
+    for count in ("3", "NULL"):
+        db.compare(f"SELECT id, (SELECT count(*) FROM shops) FROM last({count}) AS id", QUERY, ordered=True)
+
+
+def test_a_function_that_the_planner_calls_keeps_its_indexes(db):
+    db.execute("""
+        CREATE FUNCTION first_line() RETURNS text LANGUAGE plpgsql AS $$
+        DECLARE line text;
+        BEGIN
+            EXECUTE 'EXPLAIN SELECT attname FROM pg_attribute WHERE attrelid = 1259 AND attnum = 1' INTO line;
+            RETURN line;
+        END $$;
+        CREATE FUNCTION two() RETURNS int STABLE LANGUAGE plpgsql AS $$
+        BEGIN
+            ASSERT first_line() LIKE 'Index Scan%';
+            RETURN 2;
+        END $$""")
+    db.compare("SELECT id, rank() OVER (ORDER BY day) FROM sales WHERE units = two()", QUERY)
+
+
+def test_where_current_of(db):
+    db.execute("CREATE TABLE t AS TABLE shops; BEGIN")
+    db.execute("DECLARE c NO SCROLL CURSOR FOR SELECT shop FROM t WHERE shop > (SELECT avg(units) FROM sales)")
+    assert db.rows("FETCH c") == db.rows("UPDATE t SET region = 0 WHERE CURRENT OF c RETURNING shop")
+    db.execute("COMMIT")
+
+
+def test_parameters_of_windows_and_percentiles(db):
+    db.set({"plan_cache_mode": "force_generic_plan"})
+    sql = """SELECT percentile_cont({}::float8) WITHIN GROUP (ORDER BY gap)
+             FROM (SELECT id - lag(id, {}) OVER (ORDER BY price, id) AS gap FROM sales) AS q"""
+    db.execute(f"PREPARE p (float8, int) AS {sql.format('$1', '$2')}")
+    assert in_engine(db, "EXECUTE p (0.9, 7)") == db.expected(sql.format(0.9, 7)).rows
+    assert db.outcome("EXECUTE p (2, 7)").sqlstate == "22003"
 
 
 def test_explain_shows_the_stages(db):

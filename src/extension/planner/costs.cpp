@@ -118,12 +118,6 @@ Estimate estimate_blocks(const RelOptInfo* rel, const Whereabouts& blocks) {
           pages * (kProbedPage * blocks.direct + kCopiedPage * host + read) + unchecked_rows * cpu_operator_cost};
 }
 
-// Copying long strings takes CPU threads about as long as PostgreSQL takes to scan them.
-BlockNumber affordable_fill(const RelOptInfo* rel, int width) {
-  constexpr int kWideRow = 128;
-  return on_gpu() || width <= kWideRow ? MaxBlockNumber : rel->pages / 8 + 1;
-}
-
 Estimate estimate_device_work(Cost cost) { return {0, cost * device_costs().work / engine_speedup(), 0}; }
 
 // Each column is a word, and what does not fit one comes besides.

@@ -45,8 +45,6 @@ struct Whereabouts {
 Whereabouts locate_blocks(const RelOptInfo* rel, Relation relation, const Bitmapset* attributes);
 // Getting them to the device.
 Estimate estimate_blocks(const RelOptInfo* rel, const Whereabouts& blocks);
-// How many blocks one participant in a scan may add to the cache, of columns that are so wide together.
-BlockNumber affordable_fill(const RelOptInfo* rel, int width);
 // Work on the device that PostgreSQL would put at this cost.
 Estimate estimate_device_work(Cost cost);
 

@@ -27,6 +27,7 @@ create_upper_paths_hook_type next_upper_hook = nullptr;
 object_access_hook_type next_access_hook = nullptr;
 
 PlannedStmt* plan_query(Query* query, const char* text, int options, ParamListInfo parameters) {
+  if (statement.is_plain()) swap_plain_settings();
   const Statement enclosing = std::exchange(statement, {options});
   // A function that the planner folds may plan queries of its own.
   Inquiry* const enclosing_inquiry = inquiry;
@@ -44,6 +45,7 @@ PlannedStmt* plan_query(Query* query, const char* text, int options, ParamListIn
   PG_FINALLY();
   {
     statement = enclosing;
+    if (statement.is_plain()) swap_plain_settings();
     inquiry = enclosing_inquiry;
   }
   PG_END_TRY();
@@ -52,7 +54,7 @@ PlannedStmt* plan_query(Query* query, const char* text, int options, ParamListIn
 
 void on_relation(PlannerInfo* root, RelOptInfo* rel, Index index, RangeTblEntry* entry) {
   if (next_rel_hook != nullptr) next_rel_hook(root, rel, index, entry);
-  if (entry->rtekind != RTE_RELATION || statement.is_plain) return;
+  if (entry->rtekind != RTE_RELATION || statement.is_plain()) return;
   open_note(Step::kScan, root, rel);
   if (!settings::enabled) return note_obstacle({"millrace.enabled is off", "Set millrace.enabled to on."});
   add_scan_paths(root, rel, entry);
@@ -61,7 +63,7 @@ void on_relation(PlannerInfo* root, RelOptInfo* rel, Index index, RangeTblEntry*
 void on_join(PlannerInfo* root, RelOptInfo* rel, RelOptInfo* outer, RelOptInfo* inner, JoinType type,
              JoinPathExtraData* extra) {
   if (next_join_hook != nullptr) next_join_hook(root, rel, outer, inner, type, extra);
-  if (statement.is_plain) return;
+  if (statement.is_plain()) return;
   ++statement.joins_tried;
   open_note(Step::kJoin, root, rel);
   add_join_paths({root, rel, outer, inner, type, extra});
@@ -69,7 +71,8 @@ void on_join(PlannerInfo* root, RelOptInfo* rel, RelOptInfo* outer, RelOptInfo* 
 
 void on_upper(PlannerInfo* root, UpperRelationKind stage, RelOptInfo* input, RelOptInfo* rel, void* extra) {
   if (next_upper_hook != nullptr) next_upper_hook(root, stage, input, rel, extra);
-  if (statement.is_plain) return;
+  if (statement.is_plain() && stage == UPPERREL_FINAL) add_traits(*statement.plain_traits, root->parse);
+  if (statement.is_plain()) return;
   if (stage == UPPERREL_FINAL && root->parent_root == nullptr && statement.wants_likely_cost)
     statement.likely_cost = doubted_cost(root, rel);
   if (stage == UPPERREL_DISTINCT) return add_distinct_paths(root, input, rel);

@@ -5,13 +5,20 @@
 
 namespace millrace {
 
+struct Traits;
+
 struct Statement {
   int cursor_options;
   bool has_our_nodes = false;
-  bool is_plain = false;  // it is being planned again, without any path of ours
+
   bool wants_likely_cost = false;
   int joins_tried = 0;
   Cost likely_cost = 0;  // of its plan
+  // While it is planned again, as plain.h says.
+  Traits* plain_traits = nullptr;
+  bool other_settings[12] = {};
+
+  bool is_plain() const { return plain_traits != nullptr; }
 };
 
 // The one that is being planned.

@@ -17,56 +17,11 @@ extern "C" {
 #include "executor/executor.h"
 #include "jit/jit.h"
 #include "miscadmin.h"
-#include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
-#include "utils/guc.h"
 }
 
 namespace millrace {
 namespace {
-
-// What any level of a query has.
-struct Traits {
-  uint64_t shape = 0;
-  int nodes = 0;
-  int relations = 0;
-  bool has_work = false;
-  bool sorts = false;
-  const char* obstacle = nullptr;
-};
-
-bool study(Node* node, void* context) {
-  if (node == nullptr) return false;
-  auto& traits = *static_cast<Traits*>(context);
-  traits.shape = hash_combine64(traits.shape, shape_of_node(node));
-  ++traits.nodes;
-  if (IsA(node, RangeTblEntry)) {
-    const auto* entry = castNode(RangeTblEntry, node);
-    traits.shape = hash_combine64(traits.shape, entry->relid);
-    traits.relations += entry->rtekind == RTE_RELATION;
-    traits.has_work |= entry->rtekind == RTE_VALUES || entry->rtekind == RTE_CTE;
-    // Which rows make a stage fail would tell of those that are hidden.
-    if (entry->securityQuals != NIL || entry->security_barrier)
-      traits.obstacle = "row-level security, or a view with security_barrier";
-    return false;
-  }
-  if (IsA(node, FuncExpr) && compat::shows_storage(castNode(FuncExpr, node)->funcid))
-    traits.obstacle = "a function that tells how values are stored";
-  if (!IsA(node, Query)) return compat::walk(node, study, context);
-
-  auto* query = castNode(Query, node);
-  traits.sorts |= query->sortClause != NIL;
-  traits.has_work |= traits.sorts || query->hasAggs || query->hasWindowFuncs || query->groupClause != NIL ||
-                     query->distinctClause != NIL;
-  if (query->rowMarks != NIL || query->hasModifyingCTE) traits.obstacle = "rows that it locks or changes";
-  return compat::walk(query, study, context);
-}
-
-Traits traits_of(Query* query) {
-  Traits traits;
-  study(as_node(query), &traits);
-  return traits;
-}
 
 const char* obstacle_of(const Query* query, int options, const Traits& traits) {
   if (query->commandType != CMD_SELECT && query->commandType != CMD_INSERT) return "rows that it locks or changes";
@@ -83,21 +38,6 @@ Cost planning_cost(const PlannedStmt* plan, const Traits& traits) {
   constexpr Cost kPerJoin = 4;
   return kPerNodeAndRelation * traits.nodes * (1 + traits.relations) + kPerTable * list_length(plan->rtable) +
          kPerJoin * statement.joins_tried;
-}
-
-// The plan has no index, no merge join and no worker, and so says only what is to be computed.
-PlannedStmt* plan_plainly(Query* query, const PlannerCall& call) {
-  const int level = NewGUCNestLevel();
-  for (const char* name :
-       {"enable_indexscan", "enable_indexonlyscan", "enable_bitmapscan", "enable_tidscan", "enable_mergejoin",
-        "enable_nestloop", "enable_partitionwise_join", "enable_partitionwise_aggregate", "enable_incremental_sort"})
-    set_config_option(name, "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
-  for (const char* name : {"enable_hashjoin", "enable_hashagg", "enable_sort"})
-    set_config_option(name, "on", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
-  statement.is_plain = true;
-  PlannedStmt* plan = call.planner(query, call.text, 0, call.parameters);
-  AtEOXact_GUC(true, level);
-  return plan;
 }
 
 // One table, joined to far smaller ones.
@@ -128,7 +68,18 @@ bool leaves_little(const Plan* plan) {
   }
   if (is_plan_of(plan, kAggregatePlan))
     return plan->plan_rows <= kFewRows && is_star(items<Plan>(castConstNode(CustomScan, plan)->custom_plans)[0]);
-  return is_cut && is_plan_of(plan, kScanPlan) && node_plan(castConstNode(CustomScan, plan)->custom_private).prunes;
+  // A scan for the first few rows has been weighed already, with the ties among them.
+  return is_cut && (IsA(plan, SeqScan) || is_plan_of(plan, kScanPlan));
+}
+
+// As execCurrentOf() looks for one.
+bool has_current_row(const Plan* plan) {
+  if (IsA(plan, SubqueryScan)) return has_current_row(castConstNode(SubqueryScan, plan)->subplan);
+  if (IsA(plan, Append))
+    return std::ranges::any_of(items<Plan>(castConstNode(Append, plan)->appendplans), has_current_row);
+  if (IsA(plan, Result) || IsA(plan, Limit)) return outerPlan(plan) != nullptr && has_current_row(outerPlan(plan));
+  return IsA(plan, SeqScan) || IsA(plan, IndexScan) || IsA(plan, IndexOnlyScan) || IsA(plan, BitmapHeapScan) ||
+         IsA(plan, TidScan) || IsA(plan, TidRangeScan) || is_plan_of(plan, kScanPlan);
 }
 
 void decline(const char* what) {
@@ -141,7 +92,8 @@ void decline(const char* what) {
 Query* copy_for_whole(Query* query, int options) {
   if (!settings::enabled || !settings::whole_queries || !enable_seqscan || !(settings::force || board().ready))
     return nullptr;
-  const Traits traits = traits_of(query);
+  Traits traits;
+  add_traits(traits, query);
   if (traits.relations == 0 || (traits.relations == 1 && !traits.has_work)) return nullptr;
   if (const char* obstacle = obstacle_of(query, options, traits)) {
     decline(obstacle);
@@ -160,8 +112,11 @@ void offer_whole(PlannedStmt* plan, Cost likely, Query* copy, const PlannerCall&
   const bool may_scroll = (call.options & (CURSOR_OPT_FAST_PLAN | CURSOR_OPT_NO_SCROLL)) == CURSOR_OPT_FAST_PLAN &&
                           !settings::forward_cursors;
   if (may_scroll && ExecSupportsBackwardScan(top)) return decline("a cursor that may be scrolled");
+  if ((call.options & CURSOR_OPT_FAST_PLAN) != 0 && has_current_row(top))
+    return decline("a cursor whose row WHERE CURRENT OF may change");
 
-  const Traits traits = traits_of(copy);
+  Traits traits;
+  add_traits(traits, copy);
   if (plan->subplans == NIL && !settings::test_always_whole && leaves_little(top)) return;
   // It is wasted if the answer is no.
   constexpr double kMostPlanningShare = 0.1;
@@ -178,11 +133,15 @@ void offer_whole(PlannedStmt* plan, Cost likely, Query* copy, const PlannerCall&
   }
 
   const bool has_our_nodes = statement.has_our_nodes;
-  PlannedStmt* source = plan_plainly(copy, call);
+  // Functions have been inlined by now, with whatever they read.
+  const auto [source, inlined] = plan_plainly(copy, call);
+  if (inlined.obstacle != nullptr) return decline(inlined.obstacle);
+  bool may_end_early = false;
   bool has_late_values = false;
   MemoryContext planner_memory = CurrentMemoryContext;
   const std::optional<WholeCost> cost = with_scratch_memory([&]() -> std::optional<WholeCost> {
-    query::WholeQuery& query = *query::convert(source, traits.sorts, nullptr);
+    query::WholeQuery& query = *query::convert(source, inlined.sorts, nullptr);
+    may_end_early = query.may_end_early;
     has_late_values = query.has_late_values;
     if (!query.has_work && !query.hindrance) return std::nullopt;
     WholeCost estimate = query.hindrance ? WholeCost{} : whole_cost(query);
@@ -210,17 +169,21 @@ void offer_whole(PlannedStmt* plan, Cost likely, Query* copy, const PlannerCall&
   const bool waits = cost->now > most;
   const Obstacle cold{"it would gain only if its tables were in the column cache",
                       "Run it a few times, with millrace.background_fill on, or call millrace_prewarm()."};
-  note_whole(waits ? std::optional(cold) : std::nullopt, cost->now, likely);
+  const bool is_on_trial = !settings::force && (may_end_early || traits.may_skip_subquery);
+  const bool stands_by = waits || (is_on_trial && recall(key) != Outlook::kWantsWorkers);
+  const Obstacle untried{"PostgreSQL's plan may skip most of its work, and has not yet been seen to take long",
+                         "Run it once."};
+  note_whole(waits ? std::optional(cold) : stands_by ? std::optional(untried) : std::nullopt, cost->now, likely);
 
   const bool may_be_stopped = top->startup_cost < top->total_cost / 2;
-  const QueryPlan details{traits.sorts, has_late_values,     may_be_stopped,
-                          key,          most - cost->cached, likely - cost->cached};
+  const QueryPlan details{inlined.sorts, has_late_values, may_be_stopped,      is_on_trial,
+                          key,           cost->now,       most - cost->cached, likely - cost->cached};
   top = make_query_plan(top, source, details, waits ? cost->wishes : NIL);
-  top->startup_cost = waits ? outerPlan(top)->startup_cost : cost->now;
-  top->total_cost = waits ? outerPlan(top)->total_cost : cost->now;
+  top->startup_cost = stands_by ? outerPlan(top)->startup_cost : cost->now;
+  top->total_cost = stands_by ? outerPlan(top)->total_cost : cost->now;
   plan->relationOids = list_concat_unique_oid(plan->relationOids, source->relationOids);
   plan->invalItems = list_concat(plan->invalItems, source->invalItems);
-  if (!waits) plan->jitFlags = PGJIT_NONE;
+  if (!stands_by) plan->jitFlags = PGJIT_NONE;
 }
 
 }  // namespace millrace

@@ -2,19 +2,9 @@
 #pragma once
 
 #include "extension/planner/inquiry.h"
-
-extern "C" {
-#include "optimizer/planner.h"
-}
+#include "extension/planner/plain.h"
 
 namespace millrace {
-
-struct PlannerCall {
-  planner_hook_type planner;
-  const char* text;
-  int options;
-  ParamListInfo parameters;
-};
 
 // Planning changes a query, so this is a copy from before. Null if it is of a kind that the engine never does whole.
 Query* copy_for_whole(Query* query, int options);

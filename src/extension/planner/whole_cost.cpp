@@ -62,9 +62,16 @@ Cost per_row(const void* expression) {
   return cost.per_tuple;
 }
 
+int width_of(const query::WholeQuery& query, const stages::Kept& rows) {
+  int width = 0;
+  for (const stages::KeptColumn& column : rows.columns) width += column.id > 0 ? query.width_of(column.id) : 0;
+  return width;
+}
+
 // As PostgreSQL would count the work. Its rows are taken to thin out evenly from the source to the sink.
-Cost work_of(const StageNote& note) {
-  const double words = note.result->columns.size();
+Cost work_of(const query::WholeQuery& query, const StageNote& note) {
+  const double words =
+      bytes_of_row(static_cast<int>(note.result->columns.size()), width_of(query, *note.result)) / sizeof(Word) - 1;
   if (note.kind == StageNote::Kind::kArrangement)
     return note.result->rows * cpu_operator_cost * (4 * std::log2(note.result->rows + 2) + 4 * words);
   Cost work = 0;
@@ -97,7 +104,7 @@ WholeCost whole_cost(query::WholeQuery& query) {
   TableCost tables{};
   List* wishes = NIL;
   for (const StageNote& note : dry.notes()) {
-    work = work + estimate_device_work(work_of(note));
+    work = work + estimate_device_work(work_of(query, note));
     for (const stages::Leg& leg : note.stream.legs) {
       work.startup += further_startup_cost();
       if (leg.table == nullptr) continue;
@@ -109,7 +116,7 @@ WholeCost whole_cost(query::WholeQuery& query) {
   const double rows = result.shipped_rows();
   const int columns = result.shipped_columns();
   const Cost sorting = result.sorts() ? 2 * cpu_operator_cost * std::log2(rows + 2) : 0;
-  const Cost delivery = estimate_transfer(rows, bytes_of_row(columns, 0)).backend +
+  const Cost delivery = estimate_transfer(rows, bytes_of_row(columns, result.shipped_width())).backend +
                         rows * (2 * cpu_tuple_cost + sorting + per_row(query.result.outputs));
   return {(work + tables.now).total(0) + delivery, (work + tables.cached).total(0) + delivery, wishes};
 }

@@ -1,5 +1,6 @@
 #include "extension/query/aggregation.h"
 
+#include "extension/query/percentiles.h"
 #include "extension/query/windows.h"
 
 namespace millrace::query {
@@ -114,49 +115,6 @@ View group_distinct(WholeQuery& query, View input, std::span<const Key> keys, Li
   return formulas.apply(group(query, finest, keys_over(keys, finest.outputs), formulas.calls, total));
 }
 
-// The sorted rows are numbered, and a percentile picks one or two of them.
-Expr* percentile(WholeQuery& query, View& input, std::span<const Key> keys, Aggref* whole) {
-  Expr* value = distinct_argument(whole);
-  const SortGroupClause* clause = items<SortGroupClause>(whole->aggorder)[0];
-  const std::optional<Key> order = key_of({value, clause->sortop, exprCollation(as_node(value)), false});
-  const Const* share = items<Const>(whole->aggdirectargs)[0];
-  if (!order || !IsA(share, Const) || share->constisnull || !(DatumGetFloat8(share->constvalue) >= 0) ||
-      DatumGetFloat8(share->constvalue) > 1) {
-    query.refuse({Refusal::kExpression, &whole->xpr});
-    return null_like(whole);
-  }
-  Windowing windowing(query, input, keys, {&*order, 1}, {});
-  const auto as_float = [](void* number) { return call(F_FLOAT8_INT8, FLOAT8OID, {number}); };
-  Expr* number = as_float(windowing.add({WindowColumn::Kind::kRows}));
-  Expr* count = as_float(windowing.add({WindowColumn::Kind::kCount, WindowColumn::Edge::kLastOfPartition}, value));
-  input = windowing.finish();
-
-  const auto apply = [](Oid function, void* a, void* b) { return call(function, FLOAT8OID, {a, b}); };
-  const auto pick = [&](Expr* picked, Expr* wanted) {
-    Aggref* only =
-        aggregate_call(F_MIN_FLOAT8, exprType(as_node(picked)), picked, call(F_FLOAT8EQ, BOOLOID, {number, wanted}));
-    only->aggcollid = only->inputcollid = exprCollation(as_node(picked));
-    return only;
-  };
-  Expr* fraction = float8(DatumGetFloat8(share->constvalue));
-  if (whole->aggfnoid == F_PERCENTILE_DISC_FLOAT8_ANYELEMENT) {
-    Expr* row = call(F_CEIL_FLOAT8, FLOAT8OID, {apply(F_FLOAT8MUL, fraction, count)});
-    return &pick(value, DatumGetFloat8(share->constvalue) == 0 ? float8(1) : row)->xpr;
-  }
-  Expr* place = apply(F_FLOAT8MUL, fraction, apply(F_FLOAT8MI, count, float8(1)));
-  Expr* before = call(F_FLOOR_FLOAT8, FLOAT8OID, {place});
-  Expr* lower_row = apply(F_FLOAT8PL, before, float8(1));
-  Aggref* lower = pick(value, lower_row);
-  Aggref* upper = pick(value, apply(F_FLOAT8PL, call(F_CEIL_FLOAT8, FLOAT8OID, {place}), float8(1)));
-  Aggref* weight = pick(apply(F_FLOAT8MI, place, before), lower_row);
-  Expr* between = apply(F_FLOAT8PL, lower, apply(F_FLOAT8MUL, weight, apply(F_FLOAT8MI, upper, lower)));
-  return when(call(F_FLOAT8EQ, BOOLOID, {weight, float8(0)}), lower, between);
-}
-
-bool is_percentile(const Aggref* call) {
-  return call->aggfnoid == F_PERCENTILE_DISC_FLOAT8_ANYELEMENT || call->aggfnoid == F_PERCENTILE_CONT_FLOAT8_FLOAT8;
-}
-
 }  // namespace
 
 Expr* formula_of(Aggref* whole) {
@@ -189,14 +147,30 @@ Expr* formula_of(Aggref* whole) {
 }
 
 View aggregate(WholeQuery& query, View input, std::span<const Key> keys, List* calls, Total total) {
+  Percentiles percentiles(query, input, keys);
   Formulas formulas;
   for (Aggref* call : items<Aggref>(calls)) {
     if (call->aggorder != NIL && !is_percentile(call)) query.refuse({Refusal::kExpression, &call->xpr});
-    formulas.add(is_percentile(call) ? percentile(query, input, keys, call) : formula_of(call));
+    for (Expr* value : items<Expr>(is_percentile(call) ? percentiles.add(call) : list_of({formula_of(call)})))
+      formulas.add(value);
   }
-  const View view = formulas.apply(group_distinct(query, input, keys, formulas.calls, total));
-  // These operators raise errors that a percentile does not, so the backend must never be left to evaluate them.
-  return std::ranges::any_of(items<Aggref>(calls), is_percentile) ? unite(query, {&view, 1}, view.outputs) : view;
+  View view = formulas.apply(group_distinct(query, input, keys, formulas.calls, total));
+  if (std::ranges::none_of(items<Aggref>(calls), is_percentile)) return view;
+
+  // Their operators raise errors that a percentile does not, so the backend must never be left to evaluate them.
+  view = unite(query, {&view, 1}, view.outputs);
+  List* rest = list_copy_tail(view.outputs, static_cast<int>(keys.size()));
+  view.outputs = list_truncate(view.outputs, static_cast<int>(keys.size()));
+  for (Aggref* call : items<Aggref>(calls)) {
+    const int count = is_percentile(call) ? list_length(percentiles.fractions_of(call)) : 1;
+    List* own = list_truncate(list_copy(rest), count);
+    rest = list_copy_tail(rest, count);
+    const bool counts = call->aggfnoid == F_COUNT_ || call->aggfnoid == F_COUNT_ANY;
+    view.outputs = lappend(view.outputs, is_percentile(call) ? assemble_percentiles(call, own)
+                                         : counts            ? coalesce(linitial(own), bigint(0))
+                                                             : linitial(own));
+  }
+  return view;
 }
 
 Vec<View> aggregate_sets(WholeQuery& query, View input, std::span<const Key> keys, List* calls,

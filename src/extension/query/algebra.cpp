@@ -32,6 +32,39 @@ double estimate_groups(const WholeQuery& query, const GroupsRel& groups) {
   return std::min(product, std::max(groups.input->rows, 1.0));
 }
 
+// Conditions on the outer row that are alike in every arm can wait until after the union, which gains the columns that
+// they read. Any others stay where they are.
+List* lift_correlated(WholeQuery& query, UnionRel& all) {
+  List* columns = NIL;
+  List* lifted = NIL;
+  Vec<List*> own;
+  bool are_alike = true;
+  for (const UnionRel::Arm& arm : all.arms) {
+    auto& rel = rel_as<JoinRel>(*arm.input);
+    List* before = list_copy(rel.conditions);
+    List*& read = *own.extend(1);
+    List* conditions = rewrite(take_correlated(query, rel), [&](Node* node) -> void* {
+      if (!IsA(node, Var) || !bms_is_member(castNode(Var, node)->varattno, rel.columns)) return nullptr;
+      const int position = add_once(read, node);
+      if (position == list_length(columns)) columns = lappend(columns, query.add_column(as<Expr>(node)));
+      const Var* column = items<Var>(columns)[position];
+      are_alike &= column->vartype == exprType(node) && column->vartypmod == exprTypmod(node) &&
+                   column->varcollid == exprCollation(node);
+      return list_nth(columns, position);
+    });
+    rel.conditions = before;
+    if (&arm == all.arms.begin()) lifted = conditions;
+    are_alike &= equal(conditions, lifted);
+  }
+  if (!are_alike) return NIL;
+  for (uint32_t i = 0; i < own.size(); ++i) {
+    take_correlated(query, rel_as<JoinRel>(*all.arms[i].input));
+    all.arms[i].values = list_concat_copy(all.arms[i].values, own[i]);
+  }
+  all.outputs = list_concat(all.outputs, columns);
+  return lifted;
+}
+
 }  // namespace
 
 View view_of(Rel* rel, List* outputs) {
@@ -50,6 +83,20 @@ List* take_correlated(const WholeQuery& query, JoinRel& rel) {
     list = lappend(list, condition);
   }
   return correlated;
+}
+
+Vec<Correlation> take_liftable(const WholeQuery& query, JoinRel& rel) {
+  Vec<Correlation> liftable;
+  for (Expr* condition : items<Expr>(take_correlated(query, rel))) {
+    if (const std::optional<Equality> equality = split_equality(query, condition, rel.columns)) {
+      liftable.add({condition, Key{equality->left, equality->order}});
+    } else if (bms_overlap(query.columns_in(condition), rel.columns)) {
+      rel.conditions = lappend(rel.conditions, condition);
+    } else {
+      liftable.add({condition, std::nullopt});
+    }
+  }
+  return liftable;
 }
 
 std::optional<Equality> split_equality(const WholeQuery& query, Expr* condition, const Bitmapset* columns) {
@@ -123,7 +170,7 @@ View full_join(WholeQuery& query, View left, View right, List* conditions) {
 View unite(WholeQuery& query, std::span<const View> arms, const List* models) {
   auto* all = make_rel<UnionRel>(0, 0);
   for (const View& arm : arms) {
-    all->arms.add({arm.rel, arm.outputs});
+    all->arms.add({arm.rel, list_truncate(list_copy(arm.outputs), list_length(models))});
     all->rows += arm.rel->rows;
     all->bulk += arm.rel->bulk;
   }
@@ -132,8 +179,12 @@ View unite(WholeQuery& query, std::span<const View> arms, const List* models) {
     column->vartypmod = exprTypmod(items<Node>(models)[i]);
     all->outputs = lappend(all->outputs, column);
   }
+  List* outputs = list_copy(all->outputs);
+  List* conditions = lift_correlated(query, *all);
   all->columns = ids_of(all->outputs);
-  return view_of(all, all->outputs);
+  View view = view_of(all, outputs);
+  filter(view, conditions);
+  return view;
 }
 
 Shared share(const WholeQuery& query, View view) { return {view, take_correlated(query, *view.rel)}; }
@@ -176,17 +227,12 @@ View group(WholeQuery& query, View input, std::span<const Key> keys, List* calls
   List* outputs = NIL;
   for (const Key& key : keys) outputs = lappend(outputs, add_key(key));
 
-  // An equality with the outer row holds for all of a group or for none of it, once its inner side is a key.
   List* above = NIL;
-  for (Expr* condition : items<Expr>(total == Total::kYes ? NIL : take_correlated(query, *input.rel))) {
-    if (const std::optional<Equality> equality = split_equality(query, condition, input.rel->columns)) {
-      void* column = add_key({equality->left, equality->order});
-      above = lappend(above,
-                      rewrite(condition, [&](Node* node) { return equal(node, equality->left) ? column : nullptr; }));
-    } else {
-      List*& list = bms_overlap(query.columns_in(condition), input.rel->columns) ? input.rel->conditions : above;
-      list = lappend(list, condition);
-    }
+  for (const Correlation& each : total == Total::kYes ? Vec<Correlation>() : take_liftable(query, *input.rel)) {
+    void* column = each.key ? add_key(*each.key) : nullptr;
+    above = lappend(above, rewrite(each.condition, [&](Node* node) {
+                      return each.key && equal(node, each.key->value) ? column : nullptr;
+                    }));
   }
   groups->columns = ids_of(groups->key_columns);
 

@@ -11,6 +11,15 @@ void filter(View& view, List* conditions);
 
 // Takes out the conditions that read the rows of an enclosing query.
 List* take_correlated(const WholeQuery& query, JoinRel& rel);
+
+struct Correlation {
+  Expr* condition;
+  std::optional<Key> key;
+};
+
+// Takes out those of them that hold for all the rows of a group or a partition, or for none, once their `key` is among
+// its own.
+Vec<Correlation> take_liftable(const WholeQuery& query, JoinRel& rel);
 // A condition as an equality whose left side reads only `columns`, and whose right side none of them.
 std::optional<Equality> split_equality(const WholeQuery& query, Expr* condition, const Bitmapset* columns);
 

@@ -203,6 +203,8 @@ View Converter::join(const ::Join* plan) {
     Context context{.outer = outer.outputs};
     parameters_[each->paramno] = translate(&each->paramval->xpr, context);
   }
+  if (passed != NIL && gives_one_row(innerPlan(plan)) && (plan->jointype == JOIN_INNER || plan->jointype == JOIN_LEFT))
+    return join_one_row(plan, outer);
   correlation_ += passed != NIL;
   View inner = input(innerPlan(plan));
   correlation_ -= passed != NIL;
@@ -222,7 +224,9 @@ View Converter::join(const ::Join* plan) {
     filter(kept, translate(quals, context));
   } else {
     const JoinKind kind = type == JOIN_LEFT ? JoinKind::kLeft : type == JOIN_SEMI ? JoinKind::kSemi : JoinKind::kAnti;
-    Var* present = attach(query_, *kept.rel, kind, *other.rel, translate(quals, context));
+    Context within{.rel = kept.rel, .other_rel = other.rel, .outer = context.outer, .inner = context.inner};
+    List* conditions = translate(quals, within);
+    Var* present = attach(query_, *kept.rel, kind, *other.rel, conditions);
     List*& outputs = is_swapped ? context.outer : context.inner;
     if (kind == JoinKind::kLeft) outputs = padded(query_, outputs, *other.rel, present);
     if (kind == JoinKind::kAnti) {
@@ -233,6 +237,42 @@ View Converter::join(const ::Join* plan) {
     context.rel = kept.rel;
   }
   return project(&plan->plan, kept, context);
+}
+
+bool Converter::gives_one_row(const Plan* plan) {
+  if (IsA(plan, Material) || IsA(plan, Memoize)) return gives_one_row(outerPlan(plan));
+
+  return IsA(plan, SubqueryScan) ? gives_one_row(castConstNode(SubqueryScan, plan)->subplan) : is_total(plan);
+}
+
+List* Converter::one_row(const Plan* plan, JoinRel& outer, List*& conditions) {
+  if (IsA(plan, Material) || IsA(plan, Memoize)) return one_row(outerPlan(plan), outer, conditions);
+  if (contain_volatile_functions(as_node(plan->targetlist))) query_.refuse("a volatile function");
+  note_init_plans(plan);
+  if (IsA(plan, SubqueryScan)) {
+    Context context{.rel = &outer, .scanned = one_row(castConstNode(SubqueryScan, plan)->subplan, outer, conditions)};
+    conditions = list_concat(conditions, translate(plan->qual, context));
+    return translate(expressions_of(plan->targetlist), context);
+  }
+  const View groups = aggregation(castConstNode(Agg, plan), Total::kForEachOuterRow);
+  attach(query_, outer, JoinKind::kLeft, *groups.rel, NIL);
+  conditions = list_concat(conditions, list_copy_tail(groups.outputs, list_length(plan->targetlist)));
+  return list_truncate(groups.outputs, list_length(plan->targetlist));
+}
+
+View Converter::join_one_row(const ::Join* plan, View outer) {
+  List* conditions = NIL;
+  ++correlation_;
+  Context context{.rel = outer.rel, .outer = outer.outputs, .inner = one_row(innerPlan(plan), *outer.rel, conditions)};
+  --correlation_;
+  conditions = list_concat(conditions, translate(plan->joinqual, context));
+  if (plan->jointype == JOIN_INNER) {
+    filter(outer, conditions);
+  } else if (conditions != NIL) {
+    for (const Expr* value : items<Expr>(std::exchange(context.inner, NIL)))
+      context.inner = lappend(context.inner, when(make_ands_explicit(conditions), const_cast<Expr*>(value)));
+  }
+  return project(&plan->plan, outer, context);
 }
 
 View Converter::join_fully(const ::Join* plan, const List* quals, View outer, View inner) {
@@ -250,6 +290,7 @@ View Converter::join_fully(const ::Join* plan, const List* quals, View outer, Vi
 
 WholeQuery* convert(const PlannedStmt* plan, bool keeps_order, EState* executor) {
   auto* query = make<WholeQuery>();
+  query->is_forecast = executor == nullptr;
   View& result = query->result = Converter(*query, plan, executor).convert_top();
   // PostgreSQL also sorts as a means to other ends.
   if (!keeps_order) result = {result.rel, result.outputs, NIL, false, result.cut};

@@ -99,8 +99,7 @@ View Converter::limit(const Limit* plan) {
     if (value == nullptr || (IsA(value, Const) && castNode(Const, value)->constisnull)) return std::nullopt;
     if (IsA(value, Const) && DatumGetInt64(castNode(Const, value)->constvalue) >= 0)
       return DatumGetInt64(castNode(Const, value)->constvalue);
-    if (executor_ != nullptr || IsA(value, Const) || !is_row_independent(value))
-      query_.refuse("a LIMIT or OFFSET that is negative, or is a subquery");
+    if (!query_.awaits(value)) query_.refuse("a LIMIT or OFFSET that is negative, or is a subquery");
     return static_cast<uint64_t>(plan->plan.plan_rows);
   };
   view.cut = Cut{evaluate(plan->limitOffset).value_or(0), evaluate(plan->limitCount), NIL};
@@ -135,10 +134,8 @@ View Converter::aggregation(const Agg* plan, Total total) {
     context.rel = view.rel;
     return project(&plan->plan, view, context);
   }
-  // An outer row that finds no group must still meet the HAVING.
-  view.outputs = translate(expressions_of(plan->plan.targetlist), context);
-  if (plan->plan.qual != NIL)
-    view.outputs = list_of({when(make_ands_explicit(translate(plan->plan.qual, context)), linitial(view.outputs))});
+  // An outer row that finds no group must still meet the HAVING, which therefore follows the outputs.
+  view.outputs = translate(list_concat(expressions_of(plan->plan.targetlist), plan->plan.qual), context);
   return view;
 }
 
@@ -171,8 +168,7 @@ View Converter::grouping_sets(const Agg* plan, View rows, Context& context) {
             std::ranges::find(columns.numbers, list_nth_int(function->cols, i)) - columns.numbers.begin();
         mask = mask << 1 | !bms_is_member(static_cast<int>(position), sets[arm]);
       }
-      arms[arm].outputs =
-          lappend(arms[arm].outputs, makeConst(INT4OID, -1, InvalidOid, 4, Int32GetDatum(mask), false, true));
+      arms[arm].outputs = lappend(arms[arm].outputs, integer(mask));
     }
   }
   View view = unite(query_, arms, arms[0].outputs);
@@ -230,9 +226,7 @@ View Converter::set_operation(const SetOp* plan) {
 
 View Converter::window(const WindowAgg* plan) {
   const View rows = input(outerPlan(plan));
-  // The windows above would have to see the rows that fail it.
-  if (plan->runCondition != NIL && !plan->topWindow)
-    return refuse(&plan->plan, "a condition on a window that is below another");
+  query_.may_end_early |= plan->runCondition != NIL && plan->partNumCols == 0;
   Context context{.rel = rows.rel, .outer = rows.outputs, .calls = calls_in(&plan->plan, T_WindowFunc)};
   const List* functions = [&] {
     Context below{.rel = rows.rel, .outer = rows.outputs};
@@ -252,9 +246,9 @@ View Converter::window(const WindowAgg* plan) {
     context.results = lappend(context.results, windowing.add_function(function, plan->frameOptions));
 
   View view = project(&plan->plan, windowing.finish(), context);
-  // It reads the node's own outputs.
+  // It reads the node's own outputs. The top window has those of the others among its quals.
   Context above{.scanned = view.outputs};
-  filter(view, translate(plan->runCondition, above));
+  if (plan->topWindow) filter(view, translate(plan->runCondition, above));
   return view;
 }
 

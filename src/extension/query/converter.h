@@ -8,13 +8,15 @@ namespace millrace::query {
 
 // What the Vars of a node's expressions stand for.
 struct Context {
-  JoinRel* rel = nullptr;  // where subqueries are attached, if they may be
+  JoinRel* rel = nullptr;        // where subqueries are attached, if they may be
+  JoinRel* other_rel = nullptr;  // or here, if they read it: the inner side of the join whose condition this is
   List* outer = NIL;
   List* inner = NIL;
   List* scanned = NIL;  // for a table, the columns that it has so far, with null for the others
   TableRel* table = nullptr;
   bool is_empty = false;  // the planner has found that there is no row, and left the Vars
-                          // Aggregates and the like, and their values.
+
+  // Aggregates and the like, and their values.
   List* calls = NIL;
   List* results = NIL;
 };
@@ -40,6 +42,14 @@ class Converter {
   View common_table(const CteScan* scan);
   View append(const Plan* plan, const List* children);
   View join(const ::Join* plan);
+  static bool is_total(const Plan* plan) {
+    return IsA(plan, Agg) && castConstNode(Agg, plan)->aggstrategy == AGG_PLAIN &&
+           castConstNode(Agg, plan)->groupingSets == NIL;
+  }
+  static bool gives_one_row(const Plan* plan);
+  // Such a plan's outputs for each outer row. It adds the conditions without which there is no row after all.
+  List* one_row(const Plan* plan, JoinRel& outer, List*& conditions);
+  View join_one_row(const ::Join* plan, View outer);
   View join_fully(const ::Join* plan, const List* quals, View outer, View inner);
 
   static View sorted(View view, int count, const AttrNumber* columns, const Oid* operators, const Oid* collations,
@@ -64,7 +74,7 @@ class Converter {
   Expr* parameter(Param* parameter);
   Expr* subquery(const SubPlan* plan, Context& context);
   Expr* scalar_subquery(const Plan* plan, JoinRel& outer);
-  Expr* any_subquery(const SubPlan* plan, Context& context);
+  Expr* any_subquery(const SubPlan* plan, JoinRel& outer, Context& context);
   const Plan* plan_of(const SubPlan* plan) const { return items<Plan>(statement_->subplans)[plan->plan_id - 1]; }
 
   WholeQuery& query_;

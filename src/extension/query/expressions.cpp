@@ -29,6 +29,8 @@ Expr* call(Oid function, Oid type, std::initializer_list<void*> arguments) {
   return &makeFuncExpr(function, type, list_of(arguments), InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL)->xpr;
 }
 
+Expr* integer(int32 value) { return &makeConst(INT4OID, -1, InvalidOid, 4, Int32GetDatum(value), false, true)->xpr; }
+
 Expr* bigint(int64 value) { return &makeConst(INT8OID, -1, InvalidOid, 8, Int64GetDatum(value), false, true)->xpr; }
 Expr* float8(double value) { return &makeConst(FLOAT8OID, -1, InvalidOid, 8, Float8GetDatum(value), false, true)->xpr; }
 Expr* boolean(bool value) { return as<Expr>(makeBoolConst(value, false)); }

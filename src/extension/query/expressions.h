@@ -15,6 +15,7 @@ namespace millrace::query {
 List* list_of(std::initializer_list<void*> pointers);
 
 Expr* call(Oid function, Oid type, std::initializer_list<void*> arguments);
+Expr* integer(int32 value);
 Expr* bigint(int64 value);
 Expr* float8(double value);
 Expr* boolean(bool value);

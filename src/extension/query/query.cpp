@@ -149,6 +149,12 @@ double WholeQuery::domain_of(const Expr* value) const {
   return distinct < 0 ? -distinct * table->tuples : distinct;
 }
 
+int WholeQuery::width_of(int id) const {
+  const auto [column, name, table, attribute] = facts(id);
+  const int known = table != nullptr ? get_attavgwidth(table->oid, attribute) : 0;
+  return known > 0 ? known : get_typavgwidth(column->vartype, column->vartypmod);
+}
+
 Var* WholeQuery::add_scalar(Rel* input, Expr* value) {
   Var* column = add_column(exprType(as_node(value)), exprTypmod(as_node(value)), exprCollation(as_node(value)),
                            psprintf("value_%u", scalars_.size() + 1));

@@ -169,10 +169,16 @@ class WholeQuery {
   // How many distinct values it is known to have, or 0.
   double domain_of(const Expr* value) const;
 
+  // The bytes of a column's average value.
+  int width_of(int id) const;
+
   Var* add_scalar(Rel* input, Expr* value);
   Scalar* find_scalar(int id) const;
   // Each may read those before it.
   std::span<Scalar> scalars() const { return scalars_; }
+
+  // Whether it is a late value, which will be a constant when the query is converted again to be run.
+  bool awaits(Expr* value) const { return is_forecast && !IsA(value, Const) && is_row_independent(value); }
 
   // The first stands.
   void refuse(const char* what) { hindrance = hindrance.value_or(Hindrance{what, {}}); }
@@ -180,8 +186,10 @@ class WholeQuery {
 
   View result{};
   std::optional<Hindrance> hindrance;
+  bool is_forecast = false;
   bool has_late_values = false;
-  bool has_work = false;  // beyond scanning one table
+  bool may_end_early = false;  // in PostgreSQL, in a way that its costs do not show
+  bool has_work = false;       // beyond scanning one table
 
  private:
   Vec<ColumnFacts> columns_;

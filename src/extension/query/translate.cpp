@@ -1,6 +1,8 @@
 // The conversion of expressions. A subquery among them becomes a join, or a scalar.
 
 #include "extension/query/converter.h"
+#include "extension/query/membership.h"
+#include "extension/query/windows.h"
 
 extern "C" {
 #include "executor/executor.h"
@@ -63,8 +65,7 @@ void* Converter::translate_node(Node* node, Context& context) {
     case T_SubPlan: return subquery(castNode(SubPlan, node), context);
     case T_GroupingFunc:
       // Without grouping sets it has no columns, and may stand above the node that groups.
-      if (castNode(GroupingFunc, node)->cols == NIL)
-        return makeConst(INT4OID, -1, InvalidOid, 4, Int32GetDatum(0), false, true);
+      if (castNode(GroupingFunc, node)->cols == NIL) return integer(0);
       [[fallthrough]];
     case T_Aggref:
     case T_WindowFunc: {
@@ -123,69 +124,58 @@ Expr* Converter::parameter(Param* parameter) {
 Expr* Converter::subquery(const SubPlan* plan, Context& context) {
   const SubLinkType type = plan->subLinkType;
   if (context.rel == nullptr) query_.refuse("a subquery in this place");
-  if (type != EXISTS_SUBLINK && type != EXPR_SUBLINK && type != ANY_SUBLINK)
-    query_.refuse("a subquery with ALL, or that gives an array or a row");
+  if (type != EXISTS_SUBLINK && type != EXPR_SUBLINK && type != ANY_SUBLINK && type != ALL_SUBLINK)
+    query_.refuse("a subquery that gives an array or a row");
   if (query_.hindrance) return null_like(plan);
   const List* arguments = translate(plan->args, context);
   for (int i = 0; i < list_length(arguments); ++i)
     parameters_[list_nth_int(plan->parParam, i)] = items<Expr>(arguments)[i];
 
+  const bool reads_other =
+      context.other_rel != nullptr && bms_overlap(query_.columns_in(arguments), context.other_rel->columns);
+  JoinRel& outer = reads_other ? *context.other_rel : *context.rel;
   correlation_ += arguments != NIL;
-  Expr* value = type == EXPR_SUBLINK ? scalar_subquery(plan_of(plan), *context.rel)
-                : type == ANY_SUBLINK
-                    ? any_subquery(plan, context)
-                    : is_not_null(attach(query_, *context.rel, JoinKind::kMark, *input(plan_of(plan)).rel, NIL));
+  Expr* value = type == EXPR_SUBLINK ? scalar_subquery(plan_of(plan), outer)
+                : type == EXISTS_SUBLINK
+                    ? is_not_null(attach(query_, outer, JoinKind::kMark, *input(plan_of(plan)).rel, NIL))
+                    : any_subquery(plan, outer, context);
   correlation_ -= arguments != NIL;
-  return value;
+  return type == ALL_SUBLINK ? make_notclause(value) : value;
 }
 
 Expr* Converter::scalar_subquery(const Plan* plan, JoinRel& outer) {
-  if (IsA(plan, Agg) && castConstNode(Agg, plan)->aggstrategy == AGG_PLAIN &&
-      castConstNode(Agg, plan)->groupingSets == NIL) {
-    if (contain_volatile_functions(as_node(plan->targetlist))) query_.refuse("a volatile function");
-    note_init_plans(plan);
-    const View groups = aggregation(castConstNode(Agg, plan), Total::kForEachOuterRow);
-    attach(query_, outer, JoinKind::kLeft, *groups.rel, NIL);
-    return items<Expr>(groups.outputs)[0];
+  if (gives_one_row(plan)) {
+    List* conditions = NIL;
+    Expr* value = items<Expr>(one_row(plan, outer, conditions))[0];
+    return conditions == NIL ? value : when(make_ands_explicit(conditions), value);
   }
-  const View rows = input(plan);
+  View rows = convert(plan);
+  // With no order, it mostly guards against a second row that never comes. If one does, PostgreSQL chooses.
+  if (rows.cut && rows.order == NIL && !rows.has_unknown_order && rows.cut->offset == 0 && rows.cut->count != 0U)
+    rows.cut.reset();
+  rows = apply_cut(query_, rows);
   Var* present = attach(query_, outer, JoinKind::kSingle, *rows.rel, NIL);
   return items<Expr>(padded(query_, rows.outputs, *rows.rel, present))[0];
 }
 
-Expr* Converter::any_subquery(const SubPlan* plan, Context& context) {
-  const auto test_against = [&](const View& rows) {
+// For ALL, whether any row fails the test.
+Expr* Converter::any_subquery(const SubPlan* plan, JoinRel& outer, Context& context) {
+  const bool is_all = plan->subLinkType == ALL_SUBLINK;
+  const auto tests_against = [&](const View& rows) {
     for (int i = 0; i < list_length(plan->paramIds); ++i)
       parameters_[list_nth_int(plan->paramIds, i)] = items<Expr>(rows.outputs)[i];
-    return as<Expr>(translate(plan->testexpr, context));
+    return make_ands_implicit(as<Expr>(translate(is_all ? negate_clause(plan->testexpr) : plan->testexpr, context)));
   };
-  const auto matches = [&](const View& rows, Expr* test) {
-    return is_not_null(attach(query_, *context.rel, JoinKind::kMark, *rows.rel, make_ands_implicit(test)));
-  };
-  View rows = input(plan_of(plan));
-  if (plan->unknownEqFalse) return matches(rows, test_against(rows));
+  const View rows = input(plan_of(plan));
+  if (plan->unknownEqFalse && !is_all) return has_match(query_, outer, rows, tests_against(rows));
 
-  // Without a match it is false only if there is no row, or if neither the value nor any row is NULL.
   const Shared shared = share(query_, rows);
-  rows = read(query_, shared);
-  Expr* test = test_against(rows);
-  const std::optional<Equality> equality = equality_of(test);
-  if (!equality) {
-    query_.refuse("IN or ANY over several columns or with an inequality, where NULL and false differ");
-    return null_like(plan);
+  Tested readings[3];
+  for (Tested& each : readings) {
+    each.rows = read(query_, shared);
+    each.tests = tests_against(each.rows);
   }
-  Expr* found = matches(rows, test);
-  rows = read(query_, shared);
-  const View counts =
-      group(query_, rows, {},
-            list_of({aggregate_call(F_COUNT_, INT8OID, nullptr),
-                     aggregate_call(F_COUNT_ANY, INT8OID, items<Expr>(castNode(OpExpr, test_against(rows))->args)[1])}),
-            Total::kForEachOuterRow);
-  attach(query_, *context.rel, JoinKind::kLeft, *counts.rel, NIL);
-  Expr* is_empty = call(F_INT8EQ, BOOLOID, {linitial(counts.outputs), bigint(0)});
-  Expr* is_definite = make_andclause(list_of(
-      {is_not_null(equality->left), call(F_INT8EQ, BOOLOID, {linitial(counts.outputs), lsecond(counts.outputs)})}));
-  return when(found, boolean(true), when(make_orclause(list_of({is_empty, is_definite})), boolean(false)));
+  return has_match_or_null(query_, outer, readings);
 }
 
 }  // namespace millrace::query

@@ -27,6 +27,12 @@ Expr* ratio(void* a, void* b) {
   return call(F_FLOAT8DIV, FLOAT8OID, {call(F_FLOAT8_INT8, FLOAT8OID, {a}), call(F_FLOAT8_INT8, FLOAT8OID, {b})});
 }
 
+// PostgreSQL's sum starts from 0, and it adds up the squares too. A value whose square might overflow fails the stage.
+Expr* term_of_mean(Expr* value) {
+  return when(is_not_null(call(F_FLOAT8MUL, FLOAT8OID, {value, float8(1e170)})),
+              call(F_FLOAT8PL, FLOAT8OID, {value, float8(0)}));
+}
+
 Expr* less_one(void* number) { return call(F_INT8MI, INT8OID, {number, bigint(1)}); }
 
 }  // namespace
@@ -37,6 +43,12 @@ Windowing::Windowing(WholeQuery& query, View input, std::span<const Key> partiti
   query.has_work = true;
   window_->input = input.rel;
   window_->columns = bms_copy(input.rel->columns);
+  for (const auto& [condition, key] : take_liftable(query, *input.rel)) {
+    correlated_ = lappend(correlated_, condition);
+    if (!key) continue;
+    window_->partition.add(*key);
+    window_->order.add(*key);
+  }
   for (const Key& key : partition) {
     if (!key.order) continue;
     window_->partition.add(key);
@@ -69,6 +81,9 @@ Expr* Windowing::add_aggregate(const Aggref* whole, Edge edge) {
     case F_SUM_INT4: return &add({Kind::kSum, edge}, argument)->xpr;
     case F_SUM_INT8:
     case F_SUM_NUMERIC: return &add({Kind::kWideSum, edge}, argument)->xpr;
+    case F_SUM_FLOAT4:
+      return call(F_FLOAT4_FLOAT8, FLOAT4OID,
+                  {add({Kind::kFloatSum, edge}, call(F_FLOAT8_FLOAT4, FLOAT8OID, {argument}))});
     case F_SUM_FLOAT8: return &add({Kind::kFloatSum, edge}, argument)->xpr;
     default: break;
   }
@@ -83,7 +98,7 @@ Expr* Windowing::add_shifted(WindowFunc* function, int direction) {
   const std::span arguments = items<Expr>(function->args);
   int32 distance = 1;
   if (arguments.size() > 1) {
-    const auto* given = as<const Const>(arguments[1]);
+    const auto* given = as<const Const>(query_.awaits(arguments[1]) ? integer(1) : arguments[1]);
     if (!IsA(given, Const) || given->constisnull || DatumGetInt32(given->constvalue) == INT32_MIN) return nullptr;
     distance = DatumGetInt32(given->constvalue);
   }
@@ -119,7 +134,10 @@ Expr* Windowing::add_function(WindowFunc* function, int frame) {
     if (function->winfnoid == F_FIRST_VALUE) return &add({Kind::kValue, Edge::kFirstOfPartition}, argument)->xpr;
     if (function->winfnoid == F_LAST_VALUE) return &add({Kind::kValue, *edge}, argument)->xpr;
 
-    Aggref* whole = aggregate_call(function->winfnoid, function->wintype, argument, function->aggfilter);
+    if (function->winfnoid == F_AVG_FLOAT4) argument = call(F_FLOAT8_FLOAT4, FLOAT8OID, {argument});
+    const bool is_float_mean = function->winfnoid == F_AVG_FLOAT4 || function->winfnoid == F_AVG_FLOAT8;
+    Aggref* whole = aggregate_call(is_float_mean ? F_AVG_FLOAT8 : function->winfnoid, function->wintype,
+                                   is_float_mean ? term_of_mean(argument) : argument, function->aggfilter);
     whole->inputcollid = function->inputcollid;
     bool is_known = true;
     Expr* formula = rewrite(formula_of(whole), [&](Node* node) -> Expr* {
@@ -137,6 +155,7 @@ Expr* Windowing::add_function(WindowFunc* function, int frame) {
 View Windowing::finish() {
   Var* position = add({Kind::kPosition});
   View view = view_of(window_, input_.outputs);
+  filter(view, correlated_);
   view.has_unknown_order = input_.has_unknown_order;
   if (input_.order != NIL)
     view.order =
@@ -173,8 +192,10 @@ View apply_cut(WholeQuery& query, View view) {
     conditions = lappend(conditions, call(F_INT8LE, BOOLOID, {rank, bigint(static_cast<int64>(last))}));
     windowing.want_only(last);
   }
-  const double rows = std::min(view.rel->rows, static_cast<double>(count.value_or(INT64_MAX)));
   view = windowing.finish();
+  const bool is_correlated = view.rel->conditions != NIL;
+  const double rows =
+      std::min(view.rel->rows, is_correlated ? HUGE_VAL : static_cast<double>(count.value_or(INT64_MAX)));
   view.rel->rows = view.rel->inputs[0]->rows = std::max(rows, 1.0);
   filter(view, conditions);
   return view;

@@ -13,7 +13,7 @@ class Windowing {
   Var* add(WindowColumn how, Expr* argument = nullptr);
   // Its arguments are in terms of the input. `frame` is a set of FRAMEOPTION flags.
   Expr* add_function(WindowFunc* function, int frame);
-  void want_only(uint64_t rows) { window_->wanted = rows; }
+  void want_only(uint64_t rows) { window_->wanted = window_->partition.empty() ? rows : 0; }
   // The input's outputs. Its order gains the rows' positions, which settle ties as the window has.
   View finish();
 
@@ -24,6 +24,7 @@ class Windowing {
   WholeQuery& query_;
   View input_;
   WindowRel* window_;
+  List* correlated_ = NIL;
 };
 
 // A view's order within its partitions.

@@ -36,6 +36,12 @@ void timed(uint64_t& nanoseconds, Work work) {
 
 }  // namespace
 
+// Copying long strings takes CPU threads about as long as PostgreSQL takes to scan them.
+BlockNumber affordable_fill(BlockNumber blocks, int width) {
+  constexpr int kWideRow = 128;
+  return board().device == DeviceKind::kCuda || width <= kWideRow ? MaxBlockNumber : blocks / 8 + 1;
+}
+
 // Step 1: the gate.
 const char* gate_obstacle(Relation relation, Snapshot snapshot) {
   if (!RelationIsPermanent(relation)) return "the table is temporary or unlogged";

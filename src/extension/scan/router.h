@@ -16,6 +16,9 @@ namespace millrace {
 // Why a table's blocks may not take the direct route, or null if they may: step 1 of the protocol.
 const char* gate_obstacle(Relation relation, Snapshot snapshot);
 
+// How many of a table's blocks one participant in a scan may add to the cache, of columns that are so wide together.
+BlockNumber affordable_fill(BlockNumber blocks, int width);
+
 struct RoutedTable {
   Relation relation;
   Snapshot snapshot;

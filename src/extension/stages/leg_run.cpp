@@ -140,7 +140,13 @@ Verdict run_table(Link& link, const LegProgram& leg, TableRun table, Pacing paci
   Claims claims{RelationGetNumberOfBlocks(table.relation), 0};
   if (claims.block_count == 0) return Verdict::kDone;
   put_program(link, leg);
-  Router router(link, {table.relation, table.snapshot, &claims, &table.counters}, {}, false);
+  Router router(link,
+                {.relation = table.relation,
+                 .snapshot = table.snapshot,
+                 .claims = &claims,
+                 .counters = &table.counters,
+                 .fill_blocks = affordable_fill(claims.block_count, table.width)},
+                {}, false);
   router.pace().expect(0, pacing.matches / claims.block_count);
   Progress& progress = *make<Progress>(table.relation, claims.block_count, table.counters);
   table.counters.contests += leg.program->leader_count > 0;

@@ -27,6 +27,7 @@ struct TableRun {
   Snapshot snapshot;
   Counters& counters;
   uint32_t spare_number;  // for kept rows of its own
+  int width;              // of the columns that it reads
 };
 
 // Rows that are handed back are read by the backend, and sent again with their values decompressed.

@@ -22,7 +22,7 @@ Stream Opener::open(Rel& rel, std::span<const Reducer> reducers) {
     case Rel::Kind::kTable: stream = Stream::of({&rel_as<query::TableRel>(rel), nullptr, NIL}, rel.rows); break;
     case Rel::Kind::kValues: stream = Stream::of(stages_.send(rel_as<query::ValuesRel>(rel))); break;
     case Rel::Kind::kReading: stream = open_reading(rel_as<query::ReadingRel>(rel)); break;
-    case Rel::Kind::kWindow: stream = open_window(rel_as<query::WindowRel>(rel)); break;
+    case Rel::Kind::kWindow: return open_window(rel_as<query::WindowRel>(rel), reducers);
   }
   reduce(stream, reducers);
   return stream;
@@ -115,7 +115,15 @@ Stream Opener::open_reading(const query::ReadingRel& reading) {
   return Stream::of(rows);
 }
 
-Stream Opener::open_window(const query::WindowRel& window) {
+Stream Opener::open_window(const query::WindowRel& window, std::span<const Reducer> reducers) {
+  Vec<Reducer> below;
+  Vec<Reducer> above;
+  for (const Reducer& each : reducers) {
+    const auto is_same = [&](const Key& key) {
+      return key.order == each.order && equal(query::without_labels(key.value), each.key);
+    };
+    (std::ranges::any_of(window.partition, is_same) ? below : above).add(each);
+  }
   Outlet outlet;
   outlet.add(query_, bms_intersect(window.needed, window.input->columns));
   for (const Vec<Key>* keys : {&window.order, &window.peers}) {
@@ -126,7 +134,9 @@ Stream Opener::open_window(const query::WindowRel& window) {
       outlet.add(query_, function.value);
   }
   if (!window.order.empty()) outlet.want_first(window.order[0], window.wanted);
-  return Stream::of(stages_.arrange(stages_.keep(open(*window.input), outlet), window, outlet));
+  Stream stream = Stream::of(stages_.arrange(stages_.keep(open(*window.input, below), outlet), window, outlet));
+  reduce(stream, above);
+  return stream;
 }
 
 void Opener::find_scalars() {

@@ -35,7 +35,7 @@ class Opener {
   Stream open_groups(const query::GroupsRel& groups, std::span<const Reducer> reducers);
   Stream open_union(const query::UnionRel& all, std::span<const Reducer> reducers);
   Stream open_reading(const query::ReadingRel& reading);
-  Stream open_window(const query::WindowRel& window);
+  Stream open_window(const query::WindowRel& window, std::span<const Reducer> reducers);
 
   Stages& stages_;
   WholeQuery& query_;

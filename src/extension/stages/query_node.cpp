@@ -22,6 +22,42 @@ namespace {
 using stages::Verdict;
 
 constexpr char kColdTables[] = "its tables are not in the column cache yet";
+constexpr char kUntried[] = "its plan may skip most of its work, and has not yet been seen to take long";
+
+// Times the first calls of the child, and remembers if they take longer than the stages should. The verdict comes as
+// the executor's memory goes, so that a query which is cancelled has one too.
+class Trial {
+ public:
+  explicit Trial(const QueryPlan& plan)
+      : plan_(plan), at_end_{[](void* self) { static_cast<Trial*>(self)->judge(); }, this, nullptr} {
+    MemoryContextRegisterResetCallback(CurrentMemoryContext, &at_end_);
+  }
+
+  TupleTableSlot* next(PlanState* child) {
+    constexpr int kTimedCalls = 4096;
+    if (calls_ == kTimedCalls) return ExecProcNode(child);
+    ++calls_;
+    began_ = Clock::now();
+    TupleTableSlot* row = ExecProcNode(child);
+    spent_ += Clock::now() - *std::exchange(began_, std::nullopt);
+    return row;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void judge() const {
+    constexpr std::chrono::duration<double, std::micro> kUnitOfCost(4);
+    if (spent_ + (began_ ? Clock::now() - *began_ : Clock::duration()) > plan_.cost * kUnitOfCost)
+      remember(plan_.history_key, Outlook::kWantsWorkers);
+  }
+
+  const QueryPlan plan_;
+  MemoryContextCallback at_end_;
+  int calls_ = 0;
+  std::optional<Clock::time_point> began_;
+  Clock::duration spent_{};
+};
 
 // Null if work() raises an error, which is then forgotten. One that comes from outside, as a cancel does, is not.
 template <class Work>
@@ -62,7 +98,8 @@ struct QueryNode {
   query::WholeQuery* query;
   stages::Stages* stages;
   stages::QueryResult* result;
-  bool waits_for_cache;
+  const char* reason_to_wait;  // known from the start
+  Trial* trial;
   const char* excuse;  // for running the child
 
   static QueryNode& of(void* node) { return *static_cast<QueryNode*>(node); }
@@ -72,10 +109,11 @@ struct QueryNode {
 
   const List* wishes() const { return static_cast<const List*>(lthird(parts())); }
 
-  bool lacks_cache() const {
+  const char* find_reason_to_wait() const {
+    if (planned().is_on_trial && recall(planned().history_key) < Outlook::kWantsWorkers) return kUntried;
     Cost loss = 0;
     for (void* wish : items<void>(wishes())) loss += unpack<Wish>(wish).loss();
-    return loss > planned().bearable_loss;
+    return loss > planned().bearable_loss ? kColdTables : nullptr;
   }
 
   query::WholeQuery* convert(EState* executor) const {
@@ -94,10 +132,9 @@ struct QueryNode {
 
   const char* obstacle() {
     if (!settings::enabled || !settings::whole_queries) return "it is switched off";
-    if (waits_for_cache) {
-      credit_wishes(wishes(), planned().saving);
-      return kColdTables;
-    }
+    if (reason_to_wait == kColdTables) credit_wishes(wishes(), planned().saving);
+    if (reason_to_wait == kUntried) trial = within(node()->state->es_query_cxt, [&] { return make<Trial>(planned()); });
+    if (reason_to_wait != nullptr) return reason_to_wait;
     if (query == nullptr) return "a parameter or a stable expression could not be evaluated ahead";
     if (query->hindrance) return "a parameter or a stable expression has a value that the engine cannot take";
     if (IsolationIsSerializable()) return "the transaction is serializable";
@@ -134,7 +171,8 @@ struct QueryNode {
       if (excuse == nullptr) excuse = within(node()->state->es_query_cxt, [&] { return run_stages(); });
       progress = excuse == nullptr ? State::kInEngine : State::kInChild;
     }
-    if (progress == State::kInChild) return ExecProcNode(outerPlanState(node()));
+    if (progress == State::kInChild)
+      return trial != nullptr ? trial->next(outerPlanState(node())) : ExecProcNode(outerPlanState(node()));
     return result->next();
   }
 
@@ -143,11 +181,11 @@ struct QueryNode {
   }
 
   void explain(ExplainState* explain) {
-    if (!explain->analyze && waits_for_cache) excuse = kColdTables;
+    if (!explain->analyze) excuse = reason_to_wait;
     if (excuse != nullptr) ExplainPropertyText("Left to PostgreSQL", excuse, explain);
     if (explain->analyze) explain_counters(node(), stages != nullptr ? stages->counters() : Counters{}, explain);
     if (stages != nullptr) return stages::explain_stages(*stages, explain);
-    if (explain->analyze || waits_for_cache) return;
+    if (explain->analyze || excuse != nullptr) return;
     stages::Stages dry(*convert(nullptr), nullptr, nullptr);
     const stages::QueryResult unfetched(dry);
     stages::explain_stages(dry, explain);
@@ -156,15 +194,15 @@ struct QueryNode {
 
 void begin(CustomScanState* state, EState* estate, int flags) {
   QueryNode& node = QueryNode::of(state);
-  node.waits_for_cache = node.lacks_cache();
+  node.reason_to_wait = node.find_reason_to_wait();
   // The child is started even if it never runs, since that makes some of PostgreSQL's checks.
   outerPlanState(state) =
-      (node.waits_for_cache ? ExecInitNode : start_in_reserve)(outerPlan(state->ss.ps.plan), estate, flags);
+      (node.reason_to_wait != nullptr ? ExecInitNode : start_in_reserve)(outerPlan(state->ss.ps.plan), estate, flags);
   // A row is in the scan slot, or in whichever the child has.
   state->ss.ps.resultopsset = true;
   state->ss.ps.resultopsfixed = false;
 
-  if ((flags & EXEC_FLAG_EXPLAIN_ONLY) == 0 && !node.waits_for_cache) node.prepare();
+  if ((flags & EXEC_FLAG_EXPLAIN_ONLY) == 0 && node.reason_to_wait == nullptr) node.prepare();
 }
 
 constexpr CustomExecMethods kMethods{

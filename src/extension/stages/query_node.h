@@ -16,7 +16,9 @@ struct QueryPlan {
   bool keeps_order;
   bool has_late_values;
   bool may_be_stopped;  // the child gives its first rows sooner
+  bool is_on_trial;     // the child runs until it has been seen to take longer
   uint64_t history_key;
+  Cost cost;
   Cost bearable_loss;  // from wishes that are not met
   Cost saving;         // if all are
 };

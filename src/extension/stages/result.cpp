@@ -81,6 +81,12 @@ void QueryResult::run_stages() {
                          : std::clamp(rows_->rows - static_cast<double>(to_skip_), 0.0, static_cast<double>(to_give_));
 }
 
+int QueryResult::shipped_width() const {
+  int width = 0;
+  for (const Var* column : items<Var>(columns_)) width += query_.width_of(column->varattno);
+  return width;
+}
+
 Expr* QueryResult::for_backend(Expr* value) const {
   return query::rewrite(value, [&](Node* node) -> void* {
     if (!IsA(node, Var)) return nullptr;

@@ -20,6 +20,7 @@ class QueryResult {
   // What the backend gets, and whether it sorts that.
   double shipped_rows() const { return shipped_rows_; }
   int shipped_columns() const { return list_length(columns_); }
+  int shipped_width() const;
   bool sorts() const { return sorts_; }
 
   // Makes ready for next(), unless the stages have failed.

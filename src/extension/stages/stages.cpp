@@ -30,6 +30,12 @@ bool gives_nothing(const Leg& leg) {
   });
 }
 
+int width_of(const WholeQuery& query, const query::TableRel& table) {
+  int width = 0;
+  for (int id = -1; (id = bms_next_member(table.needed, id)) >= 0;) width += query.width_of(id);
+  return width;
+}
+
 // What the aggregates of no rows are.
 List* empty_totals(const Outlet& outlet) {
   List* row = NIL;
@@ -183,9 +189,11 @@ Verdict Stages::run_leg(const Stream& stream, const Leg& leg, const Outlet& outl
                        outlet.groups != nullptr ? std::min(outlet.groups->rows, stream.rows) / outlet.part_count : 0);
   if (verdict == Verdict::kDone && !is_dry() && !gives_nothing(leg)) {
     const Pacing pacing{how.slice_rows, stream.probes > 0 ? stream.rows / stream.legs.size() : 0};
-    verdict = relation != nullptr
-                  ? run_table(*link_, compiled, {relation, snapshot_, counters_of(leg.table->oid), 0}, pacing)
-                  : run_kept(*link_, compiled, *leg.kept, pacing, counters_);
+    verdict =
+        relation != nullptr
+            ? run_table(*link_, compiled,
+                        {relation, snapshot_, counters_of(leg.table->oid), 0, width_of(query_, *leg.table)}, pacing)
+            : run_kept(*link_, compiled, *leg.kept, pacing, counters_);
   }
   if (relation != nullptr) table_close(relation, NoLock);
 
