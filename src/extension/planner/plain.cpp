@@ -28,6 +28,7 @@ bool study(Node* node, void* context) {
   Traits& traits = below.traits;
   traits.shape = hash_combine64(traits.shape, shape_of_node(node));
   ++traits.nodes;
+  traits.operators += IsA(node, OpExpr) || IsA(node, FuncExpr);
   if (IsA(node, RangeTblEntry)) {
     const auto* entry = castNode(RangeTblEntry, node);
     traits.shape = hash_combine64(traits.shape, entry->relid);

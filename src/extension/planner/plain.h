@@ -14,6 +14,7 @@ namespace millrace {
 struct Traits {
   uint64_t shape = 0;
   int nodes = 0;
+  uint32_t operators = 0;
   int relations = 0;
   bool has_work = false;
   bool sorts = false;

@@ -27,6 +27,7 @@ const char* obstacle_of(const Query* query, int options, const Traits& traits) {
   if (query->commandType != CMD_SELECT && query->commandType != CMD_INSERT) return "rows that it locks or changes";
   if ((options & CURSOR_OPT_SCROLL) != 0) return "a cursor that may be scrolled";
 
+  if (!settings::force && traits.operators > kMaxInstructions) return "more operators than a program can hold";
   return traits.obstacle;
 }
 
