@@ -15,7 +15,7 @@ def main() -> None:
     with cluster_for(options) as cluster:
         server = Server(cluster, options)
         print(f"PostgreSQL {server.version}, {options.cores} cores, device {server.device} ({server.device_name})")
-        if set(options.scenarios) - {"never-slower", "tpch"}:
+        if set(options.scenarios) - {"never-slower", "tpch", "app", "partitions"}:
             server.load()
         undo_writes(server)
         report = Report(

@@ -8,7 +8,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from driver import tpch
-from driver.queries import Query, slower, workload
+from driver.queries import Query, application, slower, workload
 from harness.cluster import parse_setting
 
 
@@ -16,6 +16,7 @@ from harness.cluster import parse_setting
 class Options:
     scale: float = 1
     tpch_scale: float = 0.2
+    app_scale: float = 0.2
     scenarios: list[str] = field(default_factory=lambda: ["page-cache", "cached"])
     queries: list[str] = field(default_factory=lambda: ["*"])
     repeat: int = 3
@@ -52,6 +53,7 @@ def parse(scenarios: Collection[str]) -> Options:
     add = parser.add_argument
     add("--scale", type=float, help="6 million rows in each fact table per unit (default 1)")
     add("--tpch-scale", type=float, help="the scale factor of the tpch scenario (default 0.2)")
+    add("--app-scale", type=float, help="2 million events per unit, for app and partitions (default 0.2)")
     add("--scenarios", type=_names, help=f"all, or some of {','.join(scenarios)} (default page-cache,cached)")
     add("--queries", type=_names, help="names or patterns, such as 'scan_*,tpch_06' or q05 (default all)")
     add("--repeat", type=_count, help="timed runs, of which the median counts (default 3)")
@@ -75,10 +77,10 @@ def parse(scenarios: Collection[str]) -> Options:
         options.scenarios = list(scenarios)
     unknown = [name for name in options.scenarios if name not in scenarios]
     names = [query.name for query in workload() + [each for suite in slower() for each in suite.queries]]
-    names += tpch.NAMES
+    names += tpch.NAMES + [query.name for query in application("queries") + application("more")]
     unknown += [pattern for pattern in options.queries if not any(fnmatch(name, pattern) for name in names)]
     if unknown:
         parser.error(f"no such scenario or query: {', '.join(unknown)}")
-    if min(options.scale, options.tpch_scale) < 0.001:
+    if min(options.scale, options.tpch_scale, options.app_scale) < 0.001:
         parser.error("a scale must be at least 0.001")
     return options

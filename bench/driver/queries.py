@@ -21,6 +21,10 @@ def workload() -> list[Query]:
     return [Query(name, sql, next(table for table in FACT_TABLES if table in sql)) for name, sql in texts.items()]
 
 
+def application(folder: str) -> list[Query]:
+    return [Query(path.stem, path.read_text()) for path in sorted((BENCH / "app" / folder).glob("*.sql"))]
+
+
 @dataclass
 class Suite:
     """Queries with tables of their own."""

@@ -20,6 +20,7 @@ class Section:
     title: str
     # What `reference_ms` is, where the scenario compares the extension with itself.
     reference: str | None = None
+    name_width: int = 14
     ceiling_gbps: float | None = None
     facts: dict[str, Any] = field(default_factory=dict)
     rows: list[dict[str, Any]] = field(default_factory=list)
@@ -80,7 +81,7 @@ class Report:
                 f"{key.removesuffix('_gbps')} {rate:.1f}" for key, rate in ceilings.items() if "gbps" in key and rate
             ]
             print(f"Ceilings in GB/s: {', '.join(rates) or 'none without a GPU'}")
-        print(f"{'query':14}", *(title.rjust(width) for title, width, _ in self._columns))
+        print(f"{'query':{section.name_width}}", *(title.rjust(width) for title, width, _ in self._columns))
 
     def add(
         self, query: str, size: int | None, off: Timing | None, on: Timing, reference: Timing | None, plan: Plan
@@ -137,7 +138,8 @@ class Report:
             self._save()
 
     def _print(self, row: dict[str, Any]) -> None:
-        print(" ".join([f"{row['query']:14}", *(show(row).rjust(width) for _, width, show in self._columns)]).rstrip())
+        name = row["query"].ljust(self._sections[-1].name_width)
+        print(" ".join([name, *(show(row).rjust(width) for _, width, show in self._columns)]).rstrip())
         self._save()
 
     def _save(self) -> None:

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from functools import partial
 
 from driver import tpch
+from driver.application import Application
 from driver.fairness import measure_fairness
 from driver.overhead import measure_overhead
 from driver.queries import Query, workload
@@ -150,6 +151,12 @@ class Scenarios:
         on.digests = sorted({*first.digests, *on.digests})
         self._add(db, query, off, on, Timing(peer.runs_ms, on.digests if agrees else ["DuckDB's"]))
 
+    def app(self) -> None:
+        Application(self._server, self._report).time_queries()
+
+    def partitions(self) -> None:
+        Application(self._server, self._report).time_partitions()
+
     def overhead(self) -> None:
         self._report.add_figures("overhead", measure_overhead(self._server))
 
@@ -246,6 +253,8 @@ SCENARIOS: dict[str, Callable[[Scenarios], None]] = {
     "cold": Scenarios.cold,
     "cold-updates": Scenarios.cold_updates,
     "tpch": Scenarios.tpch,
+    "app": Scenarios.app,
+    "partitions": Scenarios.partitions,
     "overhead": Scenarios.overhead,
     "never-slower": Scenarios.never_slower,
     "fairness": Scenarios.fairness,

@@ -18,6 +18,7 @@ from harness.cluster import Cluster, Settings, stage
 from harness.session import OFF, Session
 
 MEGABYTE = 1 << 20
+QUIET = {"PGOPTIONS": "-c millrace.enabled=off -c client_min_messages=warning"}
 
 
 def cluster_for(options: Options) -> Cluster:
@@ -71,9 +72,8 @@ class Server:
                 "DROP FUNCTION IF EXISTS pick CASCADE"
             )
             command = [str(BENCH / "workload/load"), f"{scale:g}", str(self.options.cores)]
-            quiet = {"PGOPTIONS": "-c millrace.enabled=off -c client_min_messages=warning"}
             self._load(
-                f"scale {scale:g}", partial(subprocess.run, command, env=self.cluster.environment() | quiet, check=True)
+                f"scale {scale:g}", partial(subprocess.run, command, env=self.cluster.environment() | QUIET, check=True)
             )
             self.note("loaded", True)
 
@@ -83,6 +83,17 @@ class Server:
             self.note("tpchgen scale", None)
             self._load(f"TPC-H's data at scale {scale:g}", partial(tpch.load, self.cluster, scale, self.options.cores))
             self.note("tpchgen scale", scale)
+
+    def load_app(self) -> None:
+        scale = self.options.app_scale
+        if self.notes.get("app scale") != scale:
+            self.note("app scale", None)
+            command = [str(BENCH / "app/load"), f"{scale:g}", str(self.options.cores)]
+            environment = self.cluster.environment() | QUIET
+            self._load(
+                f"the application at scale {scale:g}", partial(subprocess.run, command, env=environment, check=True)
+            )
+            self.note("app scale", scale)
 
     def restart(self, settings: Settings | None = None) -> None:
         """Empties shared_buffers and the column cache. The user's settings win over a scenario's."""

@@ -5,7 +5,7 @@
 //   each(f), each_in_turn(f) calls f(row); the second where f is too large to be worth repeating
 //   assign(out, f)           out[row] = f(row), where f has no effects
 //   keep(f), keep_in_turn(f) drops the rows for which f(row) is false
-//   view()                   a cheap copy that has each()
+//   view()                   a cheap copy that has each() and each_in_turn()
 //   push(), pop()            remembers the rows at a fork, and brings them back at its end
 //   is_in_fork()             whether a push() awaits its pop()
 //   may_skip()               whether none is left, here or in any thread that should stay in step with this one

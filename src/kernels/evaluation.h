@@ -1,6 +1,7 @@
 // One run of a program over some of a chunk's rows: what it reads, and where it writes.
 #pragma once
 
+#include "kernels/answers.h"
 #include "kernels/cached_column.h"
 #include "kernels/group_table.h"
 #include "kernels/join_table.h"
@@ -28,6 +29,9 @@ struct EvaluationCounters {
   uint64_t reached_late_values;
   uint64_t matches;     // the duplicates that rows went through, roughly
   uint64_t contenders;  // the rows that reached Contest::bound
+  uint64_t arena_bytes;
+  GroupCounters wanted;
+  uint32_t unlisted;  // keys without an answer that found no room among the wanted
   uint32_t marked;
   uint32_t deferred;
   Lookout lookout;
@@ -45,7 +49,7 @@ struct Evaluation {
   const LoadedProgram* program;
   uint32_t register_count;  // with the cells and the loader's own: see registers_for
   uint32_t block_size;
-  bool is_plain;  // it has no fork, no LIKE and no contest
+  bool is_plain;  // it has no fork, no lengthy operator, no question and no contest
 
   const PageRef* pages;
   uint32_t page_count;
@@ -60,6 +64,10 @@ struct Evaluation {
   bool is_trial;
   // Past so many matches, rows that have further ones are handed back.
   uint64_t match_budget;
+
+  Arena arena;
+  const AnswersView* answers;  // for each question
+  GroupTableView wanted;
 
   GroupTableView groups;
   Contest contest;
@@ -80,7 +88,7 @@ struct Evaluation {
 
 inline bool is_plain(const Program& program) {
   return std::none_of(program.instructions, program.instructions + program.instruction_count,
-                      [](Instruction each) { return each.op >= Op::fork || each.op == Op::like; });
+                      [](Instruction each) { return each.op >= Op::fork || is_lengthy(each.op); });
 }
 
 // After a program's registers and cells come one for the rehearsal's verdict and two for the heap loader.

@@ -51,8 +51,9 @@ struct GroupTableView {
 
   MILLRACE_SHARED uint32_t home_of(uint64_t hash) const { return finish(hash) & (bucket_count - 1); }
 
-  template <class Key>
-  MILLRACE_SHARED uint32_t find_or_add(const GroupShape& shape, uint32_t bucket, Key key) const {
+  // Of a GroupShape it reads only the keys.
+  template <class Keys, class Key>
+  MILLRACE_SHARED uint32_t find_or_add(const Keys& shape, uint32_t bucket, Key key) const {
     for (const uint32_t count = shape.key_count;;) {
       uint32_t found = load_acquire(buckets[bucket]);
       if (found == 0) {
@@ -123,13 +124,16 @@ struct GroupTableView {
   }
 
  private:
-  template <class Key>
-  MILLRACE_SHARED uint32_t add(const GroupShape& shape, Key key) const {
+  template <class Keys, class Key>
+  MILLRACE_SHARED uint32_t add(const Keys& shape, Key key) const {
     const uint64_t group = add_together(counters->groups, uint64_t{1});
     if (group >= capacity) return kNoGroup;
     for (uint32_t i = 0; i < shape.key_count; ++i) {
       const Word value = shape.keys[i] == Shape::kWord || key(i) == kNull ? key(i) : keep(key(i));
-      if (value == kUnfit) return kNoGroup;
+      if (value == kUnfit) {
+        keys[group * shape.key_count] = kUnfit;
+        return kNoGroup;
+      }
       keys[group * shape.key_count + i] = value;
     }
     return group;

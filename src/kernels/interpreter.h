@@ -4,6 +4,7 @@
 #include "kernels/step_contend.h"
 #include "kernels/step_fork.h"
 #include "kernels/step_join.h"
+#include "kernels/step_recall.h"
 #include "kernels/step_scalar.h"
 #include "kernels/step_sink.h"
 
@@ -25,11 +26,12 @@ MILLRACE_SHARED bool execute(const Batch& batch, Instruction instruction) {
     if (instruction.op == Op::settle) settle(batch, instruction);
     if (instruction.op == Op::rejoin) rejoin(batch, instruction);
     if (instruction.op == Op::contend) contend(batch, instruction);
+    if (instruction.op == Op::recall) recall(batch, instruction);
     return false;
   }
   switch (instruction.op) {
     case Op::load:
-      batch.loader.load(batch.work, batch.rows, instruction.index, batch.out(instruction.result),
+      batch.loader.load(batch.work, batch.rows, instruction, batch.out(instruction.result),
                         batch.cells(instruction.cell));
       break;
     case Op::filter: filter(batch, instruction); break;
@@ -43,7 +45,7 @@ MILLRACE_SHARED bool execute(const Batch& batch, Instruction instruction) {
     case Op::aggregate: aggregate(batch, instruction); break;
     default:
       compute(batch.rows.view(), instruction.op, instruction.immediate, batch.in(operands[0]), batch.in(operands[1]),
-              batch.in(operands[2]), batch.out(instruction.result), batch.cells(instruction.cell));
+              batch.in(operands[2]), batch.out(instruction.result), batch.cells(instruction.cell), &batch.work.arena);
   }
   return false;
 }
@@ -88,7 +90,7 @@ class Pass {
     while (next_ < program.instruction_count && (!batch_.rows.empty() || (!kPlain && batch_.rows.is_in_fork()))) {
       const Instruction instruction = program.instructions[next_++];
       if (const Signal signal =
-              !kPlain && (!kLooksAreDear || instruction.op == Op::like) ? batch_.work.look() : Signal::kNone;
+              !kPlain && (!kLooksAreDear || is_lengthy(instruction.op)) ? batch_.work.look() : Signal::kNone;
           signal != Signal::kNone) [[unlikely]] {
         if (signal == Signal::kAbandon) return false;
         if (may_give_up_ && is_scalar(instruction.op)) {

@@ -19,21 +19,24 @@ struct HeapLoader {
   MILLRACE_SHARED uint32_t serial(uint32_t row) const { return position(row); }
 
   template <class Rows>
-  MILLRACE_SHARED void load(const Evaluation& work, Rows& rows, uint32_t index, Word* out, Cell* cells) const {
-    const LoadedProgram& program = *work.program;
-    const Form form = program.columns[index].form;
+  MILLRACE_SHARED void load(const Evaluation& work, Rows& rows, Instruction instruction, Word* out, Cell* cells) const {
+    const Form form = work.program->columns[instruction.index].form;
+    const auto reading = static_cast<Reading>(instruction.immediate);
 #ifndef __CUDA_ARCH__
     // The commonest forms get loops of their own.
-    if (form == Form::kInteger) return load(program, rows, index, Form::kInteger, out, cells);
-    if (form == Form::kDecimal) return load(program, rows, index, Form::kDecimal, out, cells);
+    if (reading == Reading::kValue && form == Form::kInteger)
+      return load(work, rows, instruction.index, Form::kInteger, Reading::kValue, out, cells);
+    if (reading == Reading::kValue && form == Form::kDecimal)
+      return load(work, rows, instruction.index, Form::kDecimal, Reading::kValue, out, cells);
 #endif
-    load(program, rows, index, form, out, cells);
+    load(work, rows, instruction.index, form, reading, out, cells);
   }
 
  private:
   template <class Rows>
-  MILLRACE_SHARED void load(const LoadedProgram& program, Rows& rows, uint32_t index, Form form, Word* out,
+  MILLRACE_SHARED void load(const Evaluation& work, Rows& rows, uint32_t index, Form form, Reading reading, Word* out,
                             Cell* cells) const {
+    const LoadedProgram& program = *work.program;
     Column column = program.columns[index];
     column.form = form;
     const Shortcut& shortcut = program.shortcuts[index];
@@ -44,7 +47,9 @@ struct HeapLoader {
 #endif
       const Word place = self.places[row];
       auto cursor = static_cast<Cursor>(place);
-      out[row] = load_attribute(program, column, shortcut, self.tuples[row], cursor, cells + row);
+      const Word found = locate(program, column.attribute, shortcut, self.tuples[row], cursor);
+      out[row] = reading == Reading::kValue ? value_of(program, column, found, cells + row, work.arena)
+                                            : glimpse_of(program, column, reading, found);
       self.places[row] = place >> 32 << 32 | cursor;
     });
   }
@@ -68,10 +73,17 @@ struct CacheLoader {
   }
 
   template <class Rows>
-  MILLRACE_SHARED void load(const Evaluation& /*work*/, Rows& rows, uint32_t index, Word* out, Cell* /*cells*/) const {
+  MILLRACE_SHARED void load(const Evaluation& /*work*/, Rows& rows, Instruction instruction, Word* out,
+                            Cell* /*cells*/) const {
     const size_t base = first;
-    span->columns[index].with_reader(
+    span->columns[instruction.index].with_reader(
         [&](auto read) { rows.assign(out, [&](uint32_t row) { return read(base + row); }); });
+    const auto reading = static_cast<Reading>(instruction.immediate);
+    if (reading == Reading::kValue) return;
+    rows.each([&](uint32_t row) {
+      const Word value = out[row];
+      out[row] = value == kNull ? kNull : reading == Reading::kPresence ? 1 : with_header(value);
+    });
   }
 };
 

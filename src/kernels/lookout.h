@@ -47,7 +47,7 @@ struct Lookout {
 };
 
 // A look costs a CPU nothing to speak of. A GPU takes one only where a run may be long: in a program of many
-// instructions, before LIKE, and in a loop over duplicates.
+// instructions, before a lengthy operator, and in a loop over duplicates.
 #ifdef __CUDA_ARCH__
 inline constexpr bool kLooksAreDear = true;
 #else

@@ -57,6 +57,21 @@ MILLRACE_SHARED Word float_round(Word a, Extra rounding) {
   }
 }
 
+MILLRACE_SHARED_CALL Word float_root(Word a, Extra) { return float_of(a) < 0 ? kUnfit : float_word(sqrt(float_of(a))); }
+MILLRACE_SHARED Word float_sign(Word a, Extra) { return float_word(three_way(float_of(a), 0.0)); }
+
+// width_bucket(), given how far the value and the second bound are from the first. Versions of PostgreSQL multiply and
+// divide in different orders, so the result is unfit where that matters.
+MILLRACE_SHARED_CALL Word float_bucket(Word distance, Word width, Word count, Extra) {
+  const double whole = fabs(float_of(width));
+  const double part = float_of(width) < 0 ? -float_of(distance) : float_of(distance);
+  if (!(whole > 0 && whole < 1e290) || is_nan(part) || part == whole || count <= 0 || count >= INT32_MAX) return kUnfit;
+  if (part < 0 || part > whole) return part < 0 ? 0 : count + 1;
+  const auto buckets = static_cast<double>(count);
+  const auto bucket = static_cast<Word>(buckets * (part / whole)) + 1;
+  return bucket <= count && bucket == static_cast<Word>(buckets * part / whole + 1) ? bucket : kUnfit;
+}
+
 MILLRACE_SHARED Word float_narrow(Word a, Extra) {
   const double x = float_of(a);
   const double narrowed = static_cast<float>(x);

@@ -1,8 +1,8 @@
 // Operators on booleans and integers, and so on decimals, dates and times as far as they are integers.
 #pragma once
 
-#include "protocol/operators.h"
-#include "protocol/word.h"
+#include "kernels/arena.h"
+#include "protocol/tables.h"
 
 namespace millrace::kernels {
 
@@ -10,6 +10,7 @@ namespace millrace::kernels {
 struct Extra {
   int immediate;
   Cell* cell;
+  const Arena* arena = nullptr;
 };
 
 MILLRACE_SHARED Word within_bits(Word value, int bits) {
@@ -32,6 +33,11 @@ MILLRACE_SHARED Word strict_outcome(Word a, Word b, Word c = 0) {
 }
 
 MILLRACE_SHARED const Word* table_of(Word word) { return reinterpret_cast<const Word*>(bytes_of(word).data); }
+
+MILLRACE_SHARED Bytes contents_of(Word table) {
+  return {reinterpret_cast<const uint8_t*>(table_of(table) + 1),
+          static_cast<uint32_t>(table_of(table)[0] * sizeof(Word))};
+}
 
 // `value = ANY(list)`, given how the value compares with an element.
 template <class Compare>

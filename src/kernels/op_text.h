@@ -5,11 +5,7 @@
 
 namespace millrace::kernels {
 
-MILLRACE_SHARED uint64_t eight_bytes(const uint8_t* data) {
-  uint64_t value;
-  __builtin_memcpy(&value, data, sizeof value);
-  return value;
-}
+MILLRACE_SHARED uint64_t eight_bytes(const uint8_t* data) { return read_as<uint64_t>(data); }
 
 MILLRACE_SHARED int compare_prefixes(const uint8_t* a, const uint8_t* b, uint32_t size) {
   uint32_t i = 0;

@@ -67,6 +67,24 @@ inline constexpr Word kGreatestOffset = 8 * kMicrosPerDay;
 
 MILLRACE_SHARED bool is_offset(Word offset) { return offset > -kGreatestOffset && offset < kGreatestOffset; }
 
+// PostgreSQL's arithmetic, step for step: fractions of a month spill into days, and those of a day into the time.
+template <class Scale>
+MILLRACE_SHARED Word scale_interval(Interval value, Extra extra, Scale scale) {
+  constexpr double kSecondsPerDay = 86'400;
+  const auto to_micros = [](double number) { return rint(number * 1e6) / 1e6; };
+  const double months = scale(static_cast<double>(value.months));
+  const double days = scale(static_cast<double>(value.days));
+  const double time = scale(static_cast<double>(value.time));
+  if (!is_moderate(value) || !(fabs(months) < 0x1p29 && fabs(days) < 0x1p29 && fabs(time) < 0x1p60)) return kUnfit;
+  const double more_days = to_micros((months - trunc(months)) * 30);
+  double seconds = to_micros((days - trunc(days) + more_days - trunc(more_days)) * kSecondsPerDay);
+  const double spilled = trunc(seconds / kSecondsPerDay);
+  seconds -= spilled * kSecondsPerDay;
+  return put_interval({static_cast<Word>(rint(time + seconds * 1e6)),
+                       static_cast<Word>(trunc(days) + spilled + trunc(more_days)), static_cast<Word>(months)},
+                      extra);
+}
+
 namespace op {
 
 MILLRACE_SHARED Word date_add_days(Word date, Word days, Extra backwards) {
@@ -102,7 +120,7 @@ MILLRACE_SHARED_CALL Word timestamp_to_local(Word timestamp, Word zone, Extra) {
 }
 
 // As in PostgreSQL, only the first change of offset from a day before counts, even if another follows within hours.
-// A local time that this change skips or repeats is handed back.
+// A local time that this change skips or repeats is the later of the two instants that it could be.
 MILLRACE_SHARED_CALL Word timestamp_to_utc(Word local, Word zone, Extra) {
   if (is_infinite_timestamp(local)) return local;
   if (!is_ordinary(local)) return kUnfit;
@@ -114,7 +132,7 @@ MILLRACE_SHARED_CALL Word timestamp_to_utc(Word local, Word zone, Extra) {
   const Word before = local - period[1];
   const Word after = local - period[3];
   if (before < change && after < change) return before;
-  return before >= change && after >= change ? after : kUnfit;
+  return (before >= change && after >= change) || after > before ? after : before;
 }
 
 // Months and then days move the local date; the time part moves the instant.
@@ -228,6 +246,24 @@ MILLRACE_SHARED_CALL Word interval_add(Word left, Word right, Extra extra) {
 MILLRACE_SHARED_CALL Word interval_negate(Word value, Extra extra) {
   const Interval a = interval_at(value);
   return is_moderate(a) ? put_interval({-a.time, -a.days, -a.months}, extra) : kUnfit;
+}
+
+MILLRACE_SHARED_CALL Word interval_multiply(Word value, Word factor, Extra extra) {
+  return scale_interval(interval_at(value), extra, [=](double part) { return part * float_of(factor); });
+}
+
+MILLRACE_SHARED_CALL Word interval_divide(Word value, Word divisor, Extra extra) {
+  return scale_interval(interval_at(value), extra, [=](double part) { return part / float_of(divisor); });
+}
+
+// Older releases of PostgreSQL put the start of a bin before the origin into the bin before.
+MILLRACE_SHARED_CALL Word timestamp_bin(Word stride, Word timestamp, Word origin, Extra) {
+  const Interval step = interval_at(stride);
+  if (!is_ordinary(timestamp) || !is_ordinary(origin) || !is_moderate(step) || step.months != 0) return kUnfit;
+  const Word length = checked(span_of(step), 62);
+  if (length == kUnfit || length <= 0) return kUnfit;
+  const Word rest = floor_modulo(timestamp - origin, length);
+  return (rest == 0 && timestamp < origin) || !is_ordinary(timestamp - rest) ? kUnfit : timestamp - rest;
 }
 
 MILLRACE_SHARED_CALL Word interval_field(Word value, Extra extra) {

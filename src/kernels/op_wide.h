@@ -160,6 +160,36 @@ MILLRACE_SHARED_CALL Word wide_limit_digits(Word a, Extra digits) {
   return fits ? put_wide(wide_at(a), digits) : kUnfit;
 }
 
+// To at least 16 digits.
+MILLRACE_SHARED_CALL Word wide_root(Word value, Extra extra) {
+  Wide a = wide_at(value);
+  const int wanted = 15 - 2 * leading_digit(a).weight;
+  const int scale = wanted > a.scale ? wanted : a.scale;
+  if (a.mantissa < 0 || !shift_places(a.mantissa, 2 * scale - a.scale)) return kUnfit;
+  const auto square = static_cast<Uint128>(a.mantissa);
+  if (square == 0) return put_wide({0, scale}, extra);
+  // One of Newton's steps from a double's guess ends at most 1 too high.
+  const auto guess = static_cast<uint64_t>(sqrt(ldexp(static_cast<double>(static_cast<uint64_t>(square >> 64)), 64) +
+                                                static_cast<double>(static_cast<uint64_t>(square))));
+  Uint128 root = (guess + square / guess) / 2;
+  root -= root * root > square;
+  return put_wide({static_cast<Int128>(root + (square - root * root > root)), scale}, extra);
+}
+
+// As float_bucket. Some versions of PostgreSQL round the quotient, which matters just short of a bucket's end.
+MILLRACE_SHARED_CALL Word wide_bucket(Word distance, Word width, Word count, Extra) {
+  Wide part = wide_at(distance);
+  Wide whole = wide_at(width);
+  if (whole.mantissa == 0 || count <= 0 || count >= INT32_MAX || !align_scales(part, whole)) return kUnfit;
+  if (part.mantissa != 0 && (part.mantissa < 0) != (whole.mantissa < 0)) return 0;
+  const Uint128 size = magnitude(whole.mantissa);
+  if (magnitude(part.mantissa) >= size) return count + 1;
+  if (bit_length(size) > 96) return kUnfit;
+  const Uint128 scaled = magnitude(part.mantissa) * count;
+  const Uint128 bucket = scaled / size + 1;
+  return bucket * size - scaled <= size >> 20 ? kUnfit : static_cast<Word>(bucket);
+}
+
 MILLRACE_SHARED Word wide_scale(Word a, Extra) { return wide_at(a).scale; }
 MILLRACE_SHARED Word wide_high_limb(Word a, Extra) { return static_cast<Word>(wide_at(a).mantissa >> kLimbBits); }
 

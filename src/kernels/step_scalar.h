@@ -2,6 +2,12 @@
 #pragma once
 
 #include "kernels/batch.h"
+#include "kernels/op_array.h"
+#include "kernels/op_inet.h"
+#include "kernels/op_jsonb.h"
+#include "kernels/op_pattern.h"
+#include "kernels/op_strings.h"
+#include "kernels/repeats.h"
 
 namespace millrace::kernels {
 
@@ -24,16 +30,22 @@ MILLRACE_SHARED constexpr int arity_of(Shape second, Shape third) {
 // It takes no more of the batch than it needs, so that the loaders share one copy of every operator.
 template <class Rows>
 MILLRACE_SHARED_CALL void compute(const Rows rows, Op code, int immediate, Input a, Input b, Input c, Word* out,
-                                  Cell* cells) {
+                                  Cell* cells, const Arena* arena) {
   switch (code) {
-#define MILLRACE_CASE(name, second, third, strict)                                                        \
-  case Op::name: {                                                                                        \
-    constexpr int kArity = arity_of(Shape::second, Shape::third);                                         \
-    rows.each([&](uint32_t row) {                                                                         \
-      out[row] = call<op::name, kArity, strict>(a[row], kArity > 1 ? b[row] : 0, kArity > 2 ? c[row] : 0, \
-                                                {immediate, cells + row});                                \
-    });                                                                                                   \
-    break;                                                                                                \
+#define MILLRACE_CASE(name, second, third, strict)                                                            \
+  case Op::name: {                                                                                            \
+    constexpr int kArity = arity_of(Shape::second, Shape::third);                                             \
+    const auto result = [&](uint32_t row) {                                                                   \
+      return call<op::name, kArity, strict>(a[row], kArity > 1 ? b[row] : 0, kArity > 2 ? c[row] : 0,         \
+                                            {immediate, cells + row, arena});                                 \
+    };                                                                                                        \
+    if constexpr (is_lengthy(Op::name)) {                                                                     \
+      Repeats repeats((b.mask | c.mask) == 0);                                                                \
+      rows.each_in_turn([&](uint32_t row) { out[row] = repeats.find(a[row], [&] { return result(row); }); }); \
+    } else {                                                                                                  \
+      rows.each([&](uint32_t row) { out[row] = result(row); });                                               \
+    }                                                                                                         \
+    break;                                                                                                    \
   }
 #define MILLRACE_STRICT_CASE(name, result, first, second, third) MILLRACE_CASE(name, second, third, true)
 #define MILLRACE_LENIENT_CASE(name, result, first, second, third) MILLRACE_CASE(name, second, third, false)

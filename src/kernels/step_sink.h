@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/batch.h"
+#include "kernels/repeats.h"
 
 namespace millrace::kernels {
 
@@ -66,10 +67,15 @@ MILLRACE_SHARED void find_homes(const Batch& batch, Word* homes) {
   for (uint32_t i = 0; i < shape.key_count; ++i) {
     const Input values = batch.in(batch.program.group_keys[i]);
     const bool is_word = shape.keys[i] == Shape::kWord;
+    if (is_word) {
+      batch.rows.each([&](uint32_t row) { homes[row] = static_cast<Word>(mix(i == 0 ? 0 : homes[row], values[row])); });
+      continue;
+    }
+    Repeats repeats(true);
     batch.rows.each([&](uint32_t row) {
-      const uint64_t hash = i == 0 ? 0 : homes[row];
-      homes[row] = static_cast<Word>(is_word || values[row] == kNull ? mix(hash, values[row])
-                                                                     : mix_bytes(hash, bytes_of(values[row])));
+      const Word value = values[row];
+      const Word digest = repeats.find(value, [&] { return value == kNull ? 0 : mix_bytes(0, bytes_of(value)); });
+      homes[row] = static_cast<Word>(mix(i == 0 ? 0 : homes[row], digest));
     });
   }
   batch.rows.each([&](uint32_t row) { homes[row] = table.home_of(homes[row]); });

@@ -2,6 +2,8 @@
 // of attributes, the flag for NULLs, and the offset of the data.
 #pragma once
 
+#include "kernels/decompress.h"
+#include "kernels/op_jsonb.h"
 #include "kernels/page.h"
 #include "kernels/shortcut.h"
 #include "protocol/stored_numeric.h"
@@ -75,24 +77,40 @@ MILLRACE_SHARED_CALL Word find_attribute(const Program& program, Bytes tuple, ui
   }
 }
 
-// A varlena without its header; kUnfit if it is compressed or out of line.
-MILLRACE_SHARED Word payload_of(Bytes stored) {
-  if (stored.data[0] == 1 || (stored.data[0] & 3) == 2) return kUnfit;
+MILLRACE_SHARED bool is_out_of_line(Bytes stored) { return stored.data[0] == 1; }
+
+// A varlena without its header; kUnfit if it is out of line or too long.
+MILLRACE_SHARED Word payload_of(Bytes stored, const Arena& arena) {
+  if (is_out_of_line(stored) || stored.size > kMaxBytes) return kUnfit;
+  if ((stored.data[0] & 3) == 2) [[unlikely]]
+    return decompress(stored, arena);
   const uint32_t header = (stored.data[0] & 1) != 0 ? 1 : 4;
   return bytes_word(stored.data + header, stored.size - header);
 }
 
-MILLRACE_SHARED Word load_attribute(const Program& program, Column column, const Shortcut& shortcut, Word tuple,
-                                    Cursor& cursor, Cell* cell) {
+// As find_attribute.
+MILLRACE_SHARED Word locate(const Program& program, uint32_t attribute, const Shortcut& shortcut, Word tuple,
+                            Cursor& cursor) {
   if (tuple == kUnfit) return kUnfit;
   Word found = shortcut.follow(bytes_of(tuple), cursor);
   if (found == 0) [[unlikely]] {
     Cursor moved = cursor;  // so that the caller's can stay in a register
-    found = find_attribute(program, bytes_of(tuple), column.attribute, moved);
+    found = find_attribute(program, bytes_of(tuple), attribute, moved);
     cursor = moved;
-    if (found == 0) return program.constants[column.missing - kFirstConstant];
-    if (is_special(found)) return found;
   }
+  return found;
+}
+
+MILLRACE_SHARED Word along_path(const Program& program, Column column, Word document, const Arena& arena) {
+  if (column.path == 0 || is_special(document)) return document;
+  const Word path = program.constants[column.path - kFirstConstant];
+  return op::jsonb_path(document, path, {0, nullptr, &arena});
+}
+
+// From what locate() found.
+MILLRACE_SHARED Word value_of(const Program& program, Column column, Word found, Cell* cell, const Arena& arena) {
+  if (found == 0 || is_special(found)) [[unlikely]]
+    return found != 0 ? found : along_path(program, column, program.constants[column.missing - kFirstConstant], arena);
   const Bytes stored = bytes_of(found);
   switch (column.form) {
     case Form::kInteger:
@@ -101,16 +119,24 @@ MILLRACE_SHARED Word load_attribute(const Program& program, Column column, const
       if (stored.size == 2) return *reinterpret_cast<const int16_t*>(stored.data);
       return *reinterpret_cast<const int8_t*>(stored.data);
     case Form::kFloat4: return float_word(*reinterpret_cast<const float*>(stored.data));
-    case Form::kPresence: return 1;
     case Form::kCell:
     case Form::kVerbatim: return stored.size <= kMaxBytes ? found : kUnfit;
     default: break;
   }
-  const Word payload = payload_of(stored);
+  const Word payload = payload_of(stored, arena);
   if (payload == kUnfit) return kUnfit;
-  if (column.form == Form::kPayload) return stored.size <= kMaxBytes ? payload : kUnfit;
+  if (column.form == Form::kPayload) return along_path(program, column, payload, arena);
   return column.form == Form::kDecimal ? decode_decimal(bytes_of(payload), column.scale)
                                        : decode_wide(bytes_of(payload), cell);
+}
+
+// The same for a reading other than Reading::kValue, which needs no decoding.
+MILLRACE_SHARED Word glimpse_of(const Program& program, Column column, Reading reading, Word found) {
+  if (found == 0) {
+    const bool is_null = program.constants[column.missing - kFirstConstant] == kNull;
+    return is_null ? kNull : reading == Reading::kPresence ? 1 : kUnfit;
+  }
+  return is_special(found) ? found : reading == Reading::kPresence ? 1 : size_of(found) <= kMaxBytes ? found : kUnfit;
 }
 
 }  // namespace millrace::kernels

@@ -20,7 +20,7 @@ struct CacheHint {
   std::atomic<uint32_t> unfit_blocks;  // those of them in ranges that have a value which the device cannot hold
 };
 
-inline constexpr uint32_t kCacheHints = 4096;
+inline constexpr uint32_t kCacheHints = 1 << 16;
 inline constexpr uint32_t kRowsAttribute = kMaxAttributes;  // stands for the rows themselves, whatever their columns
 
 constexpr uint64_t cache_hint_key(TableId table, uint32_t attribute) {
@@ -58,6 +58,7 @@ struct Board {
   uint32_t cached_chunk_blocks;
   uint32_t window;        // how many chunks in flight keep the device busy
   uint64_t match_budget;  // how many duplicates of join keys one run may go through
+  uint64_t arena_bytes;   // for the strings that one run makes; 0 if a run of any length has room
   uint64_t device_memory;
   uint64_t cache_limit;
   uint64_t job_memory_limit;
@@ -71,7 +72,7 @@ struct Board {
   // Of a few places, that which has the key, or else that which has least to tell.
   CacheHint& hint(uint64_t key) {
     constexpr uint32_t kWays = 8;
-    CacheHint* ways = &hints[(key >> 52) / kWays * kWays];
+    CacheHint* ways = &hints[(key >> 48) / kWays * kWays];
     return *std::min_element(ways, ways + kWays, [&](const CacheHint& a, const CacheHint& b) {
       return std::pair(a.key != key, a.blocks.load()) < std::pair(b.key != key, b.blocks.load());
     });

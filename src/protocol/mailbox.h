@@ -16,6 +16,8 @@ inline constexpr uint32_t kTrayCount = 48;
 inline constexpr uint32_t kResultBytes = 8 << 20;
 inline constexpr uint32_t kControlBytes = 2 << 20;
 inline constexpr uint32_t kMarkBits = kMaxChunkBlocks * 320;
+inline constexpr uint32_t kMaxPartitions = 1024;
+inline constexpr uint32_t kMaxBundled = 128;
 
 // A row's *position* is its block within the chunk times this, plus its line pointer counted from 0.
 MILLRACE_SHARED constexpr uint32_t positions_per_block(uint32_t block_size) {
@@ -61,6 +63,16 @@ struct ScanRequest {
   uint32_t join_table;  // where Sink::kJoinTable puts its rows
   uint64_t join_job;
   TestOrders test;
+  uint32_t partition_count;  // if not 0, it reads so many of Control::partitions in the place of its own table
+};
+
+// One of the tables of a scan, which all have tuples of one layout. Its fields stand for those of the ScanRequest.
+struct Partition {
+  TableId table;
+  uint32_t relation;
+  char path[sizeof ScanRequest::path];
+  uint32_t block_count;
+  uint32_t use_cache;
 };
 
 // Blocks for which the cache holds every column of the program.
@@ -68,6 +80,8 @@ struct CachedRun {
   uint32_t first;
   uint32_t count;
   uint64_t lsn;
+  uint32_t partition = 0;
+  uint32_t rows = 0;
 };
 
 struct CachedColumnInfo {
@@ -94,13 +108,16 @@ struct Control {
   IndexRequest index;
   CollectRequest collect;
   ArrangeRequest arrange;
+  uint64_t expanded_lsn;  // for kMend, that of the chunk whose rows they are
   Program program;
   alignas(64) uint8_t data[kControlBytes];
+  Partition partitions[kMaxPartitions];
 };
 
 inline constexpr uint32_t kNoBuffer = ~uint32_t{0};
 
-// A chunk lies within one visibility map page, and its direct blocks within one segment.
+// A chunk lies within one visibility map page, and its direct blocks within one segment. A *bundle* is a chunk of whole
+// partitions, one after another, which the cache has every block of.
 struct ChunkRequest {
   uint32_t first;
   uint32_t count;
@@ -108,7 +125,11 @@ struct ChunkRequest {
   uint32_t host_buffer;  // holds the host blocks, in order and without gaps
   bool may_fill;         // the chunk is a whole range of the cache
   bool wants_trial;      // first find out whether its rows reach an unset late value
-  BlockSet direct;       // for kRead the blocks to read; for kRun those accepted
+  bool is_again;         // only the rows of Tray::marks are evaluated
+  uint32_t partition;
+  uint32_t bundled;  // how many partitions from that one on; 0 unless it is a bundle
+  uint64_t bundled_lsns[kMaxBundled];
+  BlockSet direct;  // for kRead the blocks to read; for kRun those accepted
   BlockSet host;
   BlockSet cached;
   BlockSet whole;  // the direct and host blocks that may fill the cache
@@ -116,8 +137,13 @@ struct ChunkRequest {
 
 struct ChunkResult {
   TransportKind transport;
-  bool drain;    // partial groups wait for kDrain
-  bool hurried;  // the run took too long while others waited, and gave up on some rows
+  bool drain;       // partial groups wait for kDrain
+  bool hurried;     // the run took too long while others waited, and gave up on some rows
+  bool cramped;     // it had no room for the strings of some rows, and gave up on those
+  bool expandable;  // rows went back whose values are out of line, and the cache could hold them
+  // So many keys have no answer. They are in the place of the rows, as stage.h says.
+  uint32_t wanted;
+  uint32_t unlisted;  // about how many rows have other such keys
   uint32_t rows;
   uint32_t fed;  // rows that went into a join table instead
   uint32_t bytes;

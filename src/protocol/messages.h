@@ -34,6 +34,9 @@ enum class Verb : uint8_t {
   kEvict,      // forget the cached columns of Control::scan's table
   kListCache,  // from entry `value` on; answered with a count of CachedColumnInfos in Control::data
   kInspect,    // with a segment's descriptors; answered with a TransportReport in Control::data
+  // For the scan's column `index`, `value` rows in Control::data: a block, a line from 0, and a value that is out of
+  // line. They come in order, and with a `value` of 0 go into the cache. It may answer kTooLarge.
+  kMend,
   // Whole queries: see stage.h. Those that make rows or an index give it the number `index`, or answer kTooLarge.
   kOpenLeg,    // Control::leg; kBeginScan or kBeginRows follows
   kBeginRows,  // Control::program and data, over kept rows `value`
@@ -41,6 +44,7 @@ enum class Verb : uint8_t {
   kEndStage,   // with Control::collect if `value` is not 0; answered with a count of rows. No groups may make none.
   kIndexRows,  // Control::index; answered with a count of distinct keys
   kArrange,    // Control::arrange
+  kAnswer,     // `value` rows in Control::data, of keys and their answer, for Question::answers `index`
   kDrop,       // kept rows `index`, and their indexes
 
   // About the chunk in tray `index`; several may be under way.

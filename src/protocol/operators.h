@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "protocol/word.h"
+
 namespace millrace {
 
 // What an operand or a result is, as far as memory safety cares.
@@ -95,17 +97,55 @@ enum class Shape : uint8_t {
   X(interval_compare,       kWord,  kCell,  kCell,  kNone)  \
   X(interval_add,           kCell,  kCell,  kCell,  kNone)  \
   X(interval_negate,        kCell,  kCell,  kNone,  kNone)  \
-  X(interval_field,         kWord,  kCell,  kNone,  kNone)
+  X(interval_field,         kWord,  kCell,  kNone,  kNone)  \
+  X(interval_multiply,      kCell,  kCell,  kWord,  kNone)  \
+  X(interval_divide,        kCell,  kCell,  kWord,  kNone)  \
+  X(timestamp_bin,          kWord,  kCell,  kWord,  kWord)  \
+  X(timestamp_format,       kBytes, kWord,  kTable, kNone)  \
+  X(float_root,             kWord,  kWord,  kNone,  kNone)  \
+  X(float_sign,             kWord,  kWord,  kNone,  kNone)  \
+  X(float_bucket,           kWord,  kWord,  kWord,  kWord)  \
+  X(wide_root,              kCell,  kCell,  kNone,  kNone)  \
+  X(wide_bucket,            kWord,  kCell,  kCell,  kWord)  \
+  X(regex_match,            kWord,  kBytes, kTable, kNone)  \
+  X(map_case,               kBytes, kBytes, kTable, kNone)  \
+  X(concatenate,            kBytes, kBytes, kBytes, kNone)  \
+  X(text_position,          kWord,  kBytes, kBytes, kNone)  \
+  X(text_part,              kBytes, kBytes, kBytes, kWord)  \
+  X(text_replace,           kBytes, kBytes, kBytes, kBytes) \
+  X(text_trim,              kBytes, kBytes, kBytes, kNone)  \
+  X(text_to_integer,        kWord,  kBytes, kNone,  kNone)  \
+  X(text_to_wide,           kCell,  kBytes, kNone,  kNone)  \
+  X(text_to_boolean,        kWord,  kBytes, kNone,  kNone)  \
+  X(text_to_uuid,           kCell,  kBytes, kNone,  kNone)  \
+  X(text_to_timestamp,      kWord,  kBytes, kTable, kNone)  \
+  X(wide_to_text,           kBytes, kCell,  kNone,  kNone)  \
+  X(uuid_to_text,           kBytes, kBytes, kNone,  kNone)  \
+  X(jsonb_path,             kBytes, kBytes, kTexts, kNone)  \
+  X(jsonb_exists,           kWord,  kBytes, kBytes, kNone)  \
+  X(jsonb_contains,         kWord,  kBytes, kBytes, kNone)  \
+  X(jsonb_differ,           kWord,  kBytes, kBytes, kNone)  \
+  X(jsonb_to_wide,          kCell,  kBytes, kNone,  kNone)  \
+  X(jsonb_to_boolean,       kWord,  kBytes, kNone,  kNone)  \
+  X(array_overlap,          kWord,  kBytes, kBytes, kNone)  \
+  X(array_contains,         kWord,  kBytes, kBytes, kNone)  \
+  X(array_count,            kWord,  kBytes, kNone,  kNone)  \
+  X(inet_compare,           kWord,  kBytes, kBytes, kNone)  \
+  X(inet_relation,          kWord,  kBytes, kBytes, kNone)
 
 // These decide for themselves what NULL and poison mean.
-#define MILLRACE_LENIENT_OPERATORS(X)                        \
-  X(logical_and,  kWord,     kWord,     kWord,     kNone)     \
-  X(logical_or,   kWord,     kWord,     kWord,     kNone)     \
-  X(is_null,      kWord,     kAnything, kNone,     kNone)     \
-  X(coalesce,     kAnything, kAnything, kAnything, kNone)     \
-  X(choose,       kAnything, kWord,     kAnything, kAnything) \
-  X(among_words,  kWord,     kWord,     kTable,    kNone)     \
-  X(among_texts,  kWord,     kBytes,    kTexts,    kNone)
+#define MILLRACE_LENIENT_OPERATORS(X)                           \
+  X(logical_and,    kWord,     kWord,     kWord,     kNone)     \
+  X(logical_or,     kWord,     kWord,     kWord,     kNone)     \
+  X(is_null,        kWord,     kAnything, kNone,     kNone)     \
+  X(coalesce,       kAnything, kAnything, kAnything, kNone)     \
+  X(choose,         kAnything, kWord,     kAnything, kAnything) \
+  X(among_words,    kWord,     kWord,     kTable,    kNone)     \
+  X(among_texts,    kWord,     kBytes,    kTexts,    kNone)     \
+  X(jsonb_found,    kBytes,    kBytes,    kNone,     kNone)     \
+  X(jsonb_text,     kBytes,    kBytes,    kNone,     kNone)     \
+  X(array_has_word, kWord,     kWord,     kBytes,    kNone)     \
+  X(array_has_text, kWord,     kBytes,    kBytes,    kNone)
 // clang-format on
 
 enum class Op : uint8_t {
@@ -113,7 +153,7 @@ enum class Op : uint8_t {
   MILLRACE_STRICT_OPERATORS(MILLRACE_ENUMERATE) MILLRACE_LENIENT_OPERATORS(MILLRACE_ENUMERATE)
 #undef MILLRACE_ENUMERATE
   // What follows steers rows and computes nothing. `index` is Instruction::index.
-  load,       // column `index` of the source row
+  load,       // column `index` of the source row; `immediate` is a Reading
   filter,     // keeps the rows where first `immediate` second, the immediate being one of the six comparisons
   probe,      // finds the first candidate of join `immediate`
   fetch,      // column `index` of the current candidate of join `immediate`
@@ -131,6 +171,16 @@ enum class Op : uint8_t {
   // Drops rows that at least Program::leader_count others come before, when sorted by first. `immediate` is its Order,
   // and `index` a set of Direction flags.
   contend,
+  // What PostgreSQL has answered to question `index`. Rows whose first is not kUnfit keep that instead. It may be in a
+  // fork.
+  recall,
+};
+
+// What a load gives of its column.
+enum class Reading : uint8_t {
+  kValue,
+  kPresence,  // 1, or NULL
+  kStored,    // a Form::kPayload as a varlena, which from a page may be compressed or out of line
 };
 
 enum Direction : uint8_t { kDescending = 1, kNullsFirst = 2 };
@@ -152,6 +202,17 @@ inline constexpr Signature kSignatures[] = {
 constexpr bool is_scalar(Op op) { return op < Op::load; }
 constexpr bool is_comparison(Op op) { return op <= Op::greater_equal; }
 constexpr const Signature& signature_of(Op op) { return kSignatures[static_cast<int>(op)]; }
+
+// Whether it may take much longer than one pass over its operands' bytes does.
+MILLRACE_SHARED constexpr bool is_lengthy(Op op) {
+  return op == Op::like || op == Op::jsonb_text || (op >= Op::regex_match && op <= Op::text_trim) ||
+         (op >= Op::jsonb_path && op <= Op::jsonb_contains) || op == Op::array_overlap || op == Op::array_contains;
+}
+
+constexpr bool writes_to_arena(Op op) {
+  return op == Op::timestamp_format || op == Op::map_case || op == Op::concatenate || op == Op::text_replace ||
+         op == Op::wide_to_text || op == Op::uuid_to_text || op == Op::jsonb_path || op == Op::jsonb_text;
+}
 
 // Immediates. Integer operators take the result's width in bits, and text operators 1 for UTF-8.
 enum class Rounding : uint8_t { kNearest, kTowardZero, kDown, kUp };
@@ -177,10 +238,12 @@ enum class TimeField : uint8_t {
   kEpoch,  // in microseconds
 };
 
-// The words of a list for among_words and among_texts are sorted, texts by length and then by bytes. A list that
-// holds a NULL ends in one.
-//
-// A time zone is a table of pairs: the instant at which an offset starts, and that offset in microseconds. The
-// last instant ends what the table knows. An empty table stands for a timestamp without time zone.
+enum TrimFlags : uint8_t { kTrimUtf8 = 1, kTrimStart = 2, kTrimEnd = 4 };
+enum class Subnet : uint8_t { kWithin, kWithinOrEqual, kOverlaps };
+enum class TimeText : uint8_t { kDate, kTimestamp, kTimestamptz };
+// For jsonb_contains: below the top of a document, an array does not contain a scalar.
+inline constexpr int kBelowTop = 1;
+// The operators on arrays take the length of an element, or this.
+inline constexpr int kVarlenaElements = 0;
 
 }  // namespace millrace

@@ -22,6 +22,8 @@ inline constexpr uint32_t kMaxForkDepth = 16;
 inline constexpr uint32_t kMaxGroupKeys = 32;
 inline constexpr uint32_t kMaxAccumulators = 128;
 inline constexpr uint32_t kMaxLeaders = 10'000;
+inline constexpr uint32_t kMaxQuestions = 32;
+inline constexpr uint32_t kMaxQuestionKeys = 7;
 
 // A register, or from kFirstConstant on, a constant.
 using Operand = uint16_t;
@@ -48,10 +50,10 @@ enum class Form : uint8_t {
   kFloat4,    // widened to a double
   kDecimal,   // a numeric of the given scale, as its mantissa
   kWide,      // a numeric of any scale, in a cell
-  kPayload,   // the bytes of a varlena; unfit if compressed or out of line
+  kPayload,   // the bytes of a varlena, decompressed; unfit if it is out of line
   kCell,      // an interval
   kVerbatim,  // the stored bytes of any type passed by reference, header included
-  kPresence,  // 1, or NULL
+
 };
 
 constexpr Shape shape_of(Form form) {
@@ -65,6 +67,7 @@ struct Column {
   Operand missing;     // the constant that a tuple too short to have the attribute holds
   Form form;
   uint8_t scale;
+  Operand path = 0;  // if not 0, a constant: the column is what jsonb_path gives for it
 };
 
 // How two values are ordered, and so when they are equal.
@@ -156,6 +159,21 @@ constexpr uint32_t state_words(const GroupShape& shape) {
   return words;
 }
 
+// A *question* is an expression that only PostgreSQL can evaluate, as a function of its *keys*.
+struct QuestionShape {
+  uint8_t key_count;
+  Shape keys[kMaxQuestionKeys];
+  Shape answer;
+
+  bool operator==(const QuestionShape&) const = default;
+};
+
+struct Question {
+  uint16_t answers;  // their number, which the backend chooses
+  QuestionShape shape;
+  Operand keys[kMaxQuestionKeys];
+};
+
 enum class Sink : uint8_t { kRows, kGroups, kJoinTable, kKeptRows };
 
 struct Program {
@@ -169,6 +187,7 @@ struct Program {
   uint32_t column_count;
   uint32_t join_count;
   uint32_t leader_count;  // for Op::contend
+  uint32_t question_count;
 
   Instruction instructions[kMaxInstructions];
   Word constants[kMaxConstants];  // any but a kWord is an offset into the bytes that follow the program
@@ -176,6 +195,7 @@ struct Program {
   Attribute attributes[kMaxAttributes];
   Column columns[kMaxColumns];
   Join joins[kMaxJoins];
+  Question questions[kMaxQuestions];
 
   RowShape output;  // for any sink but kGroups; an output row also starts with the position of its source row
   GroupShape group;

@@ -11,6 +11,15 @@ inline constexpr uint32_t kMaxCollected = 128;
 inline constexpr uint32_t kMaxSortKeys = 32;
 inline constexpr uint32_t kMaxWindowColumns = 64;
 inline constexpr uint32_t kMaxSliceRows = 1 << 22;
+inline constexpr uint32_t kMaxAnswers = 1 << 16;  // to one question
+
+// A key that wants an answer is a row of so many words. The first is the number of the program's question. Then come
+// places for the keys that are words, and places for the others.
+inline constexpr uint32_t kWantedWords = 1 + 2 * kMaxQuestionKeys;
+
+MILLRACE_SHARED constexpr uint32_t place_of_key(const QuestionShape& shape, uint32_t key) {
+  return 1 + key + (shape.keys[key] == Shape::kWord ? 0 : kMaxQuestionKeys);
+}
 
 // A *leg* is one source of a stage, with the indexes that its program probes.
 struct LegRequest {

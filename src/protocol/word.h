@@ -26,7 +26,8 @@ using Uint128 = unsigned __int128;
 // the backend when it reaches a filter or a sink.
 inline constexpr Word kNull = 0x7FF7'D1CE'5EED'0000;
 inline constexpr Word kUnfit = kNull + 1;
-inline constexpr Word kFirstLateValue = kNull + 2;
+inline constexpr Word kUnanswered = kNull + 2;  // it waits for PostgreSQL's answer to a question
+inline constexpr Word kFirstLateValue = kNull + 3;
 
 MILLRACE_SHARED bool is_special(Word word) { return static_cast<uint64_t>(word) - kNull < 256; }
 MILLRACE_SHARED bool is_poison(Word word) { return static_cast<uint64_t>(word) - kUnfit < 255; }
@@ -56,6 +57,14 @@ MILLRACE_SHARED Bytes bytes_of(Word word) { return {reinterpret_cast<const uint8
 MILLRACE_SHARED Word rebase(Word word, const void* from, const void* to) {
   if (is_special(word)) return word;
   return static_cast<Word>(word - reinterpret_cast<uintptr_t>(from) + reinterpret_cast<uintptr_t>(to));
+}
+
+// From an address of any alignment.
+template <class T>
+MILLRACE_SHARED T read_as(const uint8_t* data) {
+  T value;
+  __builtin_memcpy(&value, data, sizeof value);
+  return value;
 }
 
 MILLRACE_SHARED double float_of(Word word) {

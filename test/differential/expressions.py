@@ -8,8 +8,9 @@ import re
 from collections import defaultdict
 from random import Random
 
+from differential.application import CHOICES, RISKY_FORMS, SAFE_FORMS
 from differential.tables import column
-from differential.values import TYPES, encodable, quote
+from differential.values import COLUMN_TYPES, TYPES, encodable, quote
 
 INTEGERS = ("int2", "int4", "int8")
 FLOATS = ("float4", "float8")
@@ -95,6 +96,10 @@ for _name in _PLAIN:
     RISKY[_name] += [f"CASE WHEN {_x} = 0 THEN {_x} ELSE {_x} / {_x} END", f"coalesce({_x}, {_x} / {_x})"]
 RISKY["bool"] += [f"{{{name}}} {operator} {{{name}}}" for name in NUMBERS for operator in ("<", "=")]
 
+for _forms, _more in ((SAFE, SAFE_FORMS), (RISKY, RISKY_FORMS)):
+    for _name, _some in _more.items():
+        _forms[_name] += _some
+
 
 class Expressions:
     """Expressions over the tables that `aliases` name."""
@@ -111,9 +116,13 @@ class Expressions:
         if constant and random.random() < 0.4:
             literal = self._literal(name)
             return f"(SELECT {literal})" if random.random() < 0.1 else f"({literal})"
-        if depth == 0 or (name != "bool" and random.random() < 0.25):
+        if depth == 0 or not SAFE[name] or (name != "bool" and random.random() < 0.25):
             return f"{random.choice(self._aliases)}.{column(name)}"
         forms = RISKY[name] if self._risky and RISKY[name] and random.random() < 0.6 else SAFE[name]
+        return self.fill(random.choice(forms), depth)
+
+    def fill(self, form: str, depth: int) -> str:
+        random = self._random
         first = True
 
         def operand(match: re.Match[str]) -> str:
@@ -122,6 +131,10 @@ class Expressions:
             if kind == "pattern":
                 pieces = random.choices(("%", "%", "_", "a", "b", "é", " ", "\\%", "\\\\"), k=random.randint(0, 4))
                 return quote("".join(pieces))
+            if kind in CHOICES:
+                return random.choice(CHOICES[kind])
+            if kind == "const":
+                return self._literal(element)
             if kind == "late":
                 return self._late(element)
             if kind == "huge":
@@ -132,7 +145,7 @@ class Expressions:
             later, first = not first, False
             return self.make(kind, depth - 1, constant=later)
 
-        return "(" + re.sub(r"\{([\w:]+)\}", operand, random.choice(forms)) + ")"
+        return "(" + re.sub(r"\{([\w:]+)\}", operand, form) + ")"
 
     def _late(self, name: str) -> str:
         """A value that is the same for every row, but that the planner cannot fold."""
@@ -145,7 +158,7 @@ class Expressions:
         return self._random.choice(forms)
 
     def _literal(self, name: str) -> str:
-        type_ = TYPES[name]
+        type_ = COLUMN_TYPES[name]
         if self._random.random() < 0.02:
             return f"NULL::{type_.sql}"
         return type_.literal(encodable(type_.value(self._random, 0.15), self._encoding)[:200])

@@ -48,7 +48,7 @@ class Queries:
         else:
             quals += [safe.make("bool", random.randint(1, 3)) for _ in range(random.choice((0, 1, 1, 2)))]
         tail = f"FROM {source}" + (f" WHERE {' AND '.join(quals)}" if quals else "")
-        types = list(RISKY if risky else TYPES)
+        types = [name for name in TYPES if not risky or RISKY[name]]
         if random.random() < 0.08:
             return self._distinct(values, types, tail, risky)
         if random.random() < 0.6:

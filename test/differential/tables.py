@@ -2,7 +2,7 @@
 
 from random import Random
 
-from differential.values import TYPES, encodable, quote
+from differential.values import COLUMN_TYPES, encodable, quote
 from harness.session import Session
 
 
@@ -11,7 +11,7 @@ def column(type_name: str) -> str:
 
 
 def _definition(name: str) -> str:
-    return f"{column(name)} {TYPES[name].sql} {TYPES[name].collation}"
+    return f"{column(name)} {COLUMN_TYPES[name].sql} {COLUMN_TYPES[name].collation}"
 
 
 class Table:
@@ -21,10 +21,10 @@ class Table:
         self._random = random
         self._encoding = encoding
         self._next_id = 0
-        self._nulls = {name: random.choice((0, 0, 0.05, 0.5)) for name in TYPES}
+        self._nulls = {name: random.choice((0, 0, 0.05, 0.5)) for name in COLUMN_TYPES}
         # Columns without edge values let queries that can fail succeed.
-        self._edges = {name: random.choice((0, 0, 0.01, 0.15)) for name in TYPES}
-        self._types = random.sample(list(TYPES), len(TYPES))
+        self._edges = {name: random.choice((0, 0, 0.01, 0.15)) for name in COLUMN_TYPES}
+        self._types = random.sample(list(COLUMN_TYPES), len(COLUMN_TYPES))
         added = [self._types.pop() for _ in range(random.choice((0, 0, 2, 4)))]
 
         self._create(partitioned=random.random() < 0.25)
@@ -82,7 +82,7 @@ class Table:
     def _value(self, name: str, longest: int | None = None) -> str:
         if self._random.random() < self._nulls[name]:
             return "NULL"
-        return quote(encodable(TYPES[name].value(self._random, self._edges[name]), self._encoding)[:longest])
+        return quote(encodable(COLUMN_TYPES[name].value(self._random, self._edges[name]), self._encoding)[:longest])
 
     def _insert(self, count: int) -> None:
         ids = range(self._next_id, self._next_id + count)

@@ -1,11 +1,16 @@
 import math
+from random import Random
 
 import pytest
 
+from differential.application import SAFE_FORMS
+from differential.expressions import Expressions
 from differential.queries import Query
-from differential.runner import ROUND, judge, run
+from differential.runner import ENCODINGS, ROUND, judge, run
+from differential.tables import Table
+from differential.values import USER_TYPES, ZONES
 from harness.fixtures import CACHE_SIZES
-from harness.session import Outcome
+from harness.session import FORCED, WHOLE, Outcome, Session
 
 
 def pytest_generate_tests(metafunc):
@@ -41,6 +46,32 @@ def test_forced_equals_off(new_cluster, pytestconfig, capsys, mode):
     assert report.counts["pruned"] > 0 and report.counts["sieved"] > 0 and report.share("whole") > 0.1
     assert mode != "warm" or report.counts["cached"] > 0
     assert mode != "off" or (report.counts["direct"] > 0 and report.counts["cached"] == 0)
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_every_form_of_applications(new_cluster, pytestconfig, encoding):
+    """Each on the bare columns, in a scan and in a whole query, since random queries reach a form only now and then."""
+    server = new_cluster(encoding=encoding)
+    random = Random(pytestconfig.getoption("seed"))
+    with Session(server, FORCED) as db:
+        db.execute(USER_TYPES)
+        Table(db, random, "t", 400, encoding).vacuum()
+        expressions, failures, wholes = Expressions(random, ["t"], encoding), [], []
+        forms = sorted({form for some in SAFE_FORMS.values() for form in some})
+        for form in forms * max(1, pytestconfig.getoption("count") // 600):
+            value = expressions.fill(form, 1)
+            db.set({"timezone": random.choice(ZONES)})
+            for settings, sql in (
+                ({"millrace.whole_queries": "off"}, f"SELECT id, {value} FROM t"),
+                (WHOLE, f"SELECT id, count(*), {value} FROM t GROUP BY 1, 3"),
+            ):
+                db.set(settings)
+                forced, plan = db.traced(sql)
+                if problem := judge(Query(sql), forced, db.expected(sql), serial=False):
+                    failures.append(f"{sql}\n{problem}")
+            wholes.append(plan.is_whole)
+    assert not failures, "\n\n".join(failures)
+    assert sum(wholes) > 0.85 * len(wholes)
 
 
 def test_it_fails_without_the_caches_lsn_check(new_cluster):

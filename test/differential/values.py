@@ -92,6 +92,49 @@ TYPES = {
     "domain": Type("quantity", lambda random: random.randint(0, 20)),
 }
 
+_LETTERS = ("a", "b", "A", "I", "i", " ", "-", "1", "é", "É", "ß", "İ", "ı", "Ж", "ж", "Σ", "ά", "ǅ", "ﬁ", "日", "😀", "\u0307")
+
+
+def _prose(random: Random) -> str:
+    return "".join(random.choices(_LETTERS[: random.choice((8, len(_LETTERS)))], k=random.randint(0, 12)))
+
+
+def _document(random: Random, depth: int = 2) -> str:
+    kind = random.choice(("scalar", "object", "object", "array") if depth else ("scalar",))
+    if kind == "scalar":
+        return random.choice(("1", "1.0", "-2.50", "0", "1e3", "true", "false", "null", '"a"', '"b"', '"1"', '"é\\n"', '""'))
+    if kind == "array":
+        return "[" + ",".join(_document(random, depth - 1) for _ in range(random.randint(0, 3))) + "]"
+    keys = random.sample(("a", "b", "0", "ab"), random.randint(0, 3))
+    return "{" + ",".join(f'"{key}":{_document(random, depth - 1)}' for key in keys) + "}"
+
+
+def _short_document(random: Random) -> str:
+    return next(text for text in iter(lambda: _document(random), None) if len(text) < 100)
+
+
+def _array(*elements: str) -> Callable[[Random], str]:
+    return lambda random: "{" + ",".join(random.choices((*elements, *elements, "NULL"), k=random.randint(0, 4))) + "}"
+
+
+def _address(random: Random) -> str:
+    if random.random() < 0.25:
+        return f"2001:db8:{random.choice('08f')}::{random.choice('01')}/{random.choice((32, 47, 48, 128))}"
+    return f"10.{random.choice((0, 16, 31))}.{random.randint(0, 1)}.1/{random.choice((0, 8, 12, 15, 24, 32, 32))}"
+
+
+# These are only operands: no query groups or sorts by one.
+OPERAND_TYPES = {
+    "prose": Type("text", _prose, collation='COLLATE "und-x-icu"' if HAS_ICU else ""),
+    "turkish": Type("text", _prose, collation='COLLATE "tr-x-icu"' if HAS_ICU else 'COLLATE "C"'),
+    "digits": Type("text", _integer(30_000), (" 7", "+7", "007", "-0"), 'COLLATE "C"'),
+    "jsonb": Type("jsonb", _short_document, ("[[[[[[[[1]]]]]]]]", '{"a":1e40}', '{"a":"\\u0001\\"\\\\"}')),
+    "tags": Type("text[]", _array("a", "b", "é", '""', "abcde"), ("{{a,b},{b,NULL}}", "[2:3]={a,b}")),
+    "ints": Type("int4[]", _array("0", "1", "-5", "7"), ("{{1},{7}}",)),
+    "inet": Type("inet", _address),
+}
+COLUMN_TYPES = TYPES | OPERAND_TYPES
+
 # The last three change their offset twice within hours, in the weeks that most moments fall in.
 ZONES = (
     *("UTC", "UTC", "UTC", "America/New_York", "Australia/Lord_Howe", "Pacific/Apia"),

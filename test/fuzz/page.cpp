@@ -8,7 +8,7 @@ namespace millrace::test {
 namespace {
 
 std::vector<Form> forms_of(Attribute attribute) {
-  if (attribute.length < 0) return {Form::kPayload, Form::kDecimal, Form::kWide, Form::kVerbatim, Form::kPresence};
+  if (attribute.length < 0) return {Form::kPayload, Form::kDecimal, Form::kWide, Form::kVerbatim};
   if (attribute.length == 4) return {Form::kInteger, Form::kFloat4};
   if (attribute.length <= attribute.alignment) return {Form::kInteger};
   return {attribute.alignment == 8 ? Form::kCell : Form::kVerbatim};
@@ -17,6 +17,7 @@ std::vector<Form> forms_of(Attribute attribute) {
 void decode(const kernels::LoadedProgram& program, Bytes stored) {
   const std::vector<uint8_t> copy(stored.data, stored.data + stored.size);
   const Word tuple = bytes_word(copy.data(), copy.size());
+  static std::vector<uint8_t> room(kMaxBytes);
   kernels::Cursor cursor = 0;
   for (uint16_t attribute = 0; attribute < program.attribute_count; ++attribute) {
     for (const Form form : forms_of(program.attributes[attribute])) {
@@ -25,10 +26,12 @@ void decode(const kernels::LoadedProgram& program, Bytes stored) {
       Cell cell{};
 
       const kernels::Shortcut next = kernels::find_shortcut(program.attributes, cursor >> 16, attribute);
-      const Word value = kernels::load_attribute(program, column, next, tuple, cursor, &cell);
-      insist(value == kernels::load_attribute(program, column, {}, tuple, start, &cell),
+      const Word found = kernels::locate(program, attribute, next, tuple, cursor);
+      insist(found == kernels::locate(program, attribute, {}, tuple, start),
              "a value does not depend on the way to it");
-      if (is_special(value) || shape_of(form) == Shape::kWord || form == Form::kWide) continue;
+      uint64_t used = 0;
+      const Word value = kernels::value_of(program, column, found, &cell, {room.data(), room.size(), &used});
+      if (is_special(value) || shape_of(form) == Shape::kWord || form == Form::kWide || used > 0) continue;
       insist(
           offset_of(value) >= offset_of(tuple) && offset_of(value) + size_of(value) <= offset_of(tuple) + copy.size(),
           "a value lies within its tuple");

@@ -120,15 +120,14 @@ TEST_P(Times, AddMonthsThenDaysThenTime) {
   expect_cases(Op::timestamp_add, 0, cases);
 }
 
-TEST_P(Times, FollowAZoneAndHandBackWhatItLeavesOpen) {
+TEST_P(Times, FollowAZoneThroughTheHoursThatItSkipsOrRepeats) {
   const Word change = instant(2021, 3, 28, 1);
   expect_cases(Op::timestamp_to_local, 0,
                {{change - 1, change - 1 + kHour}, {change, change + 2 * kHour}, {0, kUnfit}, {INT64_MIN, INT64_MIN}},
                zone_);
   expect_cases(Op::timestamp_to_utc, 0,
                {{instant(2021, 3, 28, 3), change},
-                {instant(2021, 3, 28, 2, 30), kUnfit},
-                {instant(2021, 10, 31, 2, 30), kUnfit},
+                {instant(2021, 3, 28, 2, 30), instant(2021, 3, 28, 1, 30)}, {instant(2021, 10, 31, 2, 30), instant(2021, 10, 31, 1, 30)},
                 {instant(2021, 10, 31, 3), instant(2021, 10, 31, 2)}},
                zone_);
   const Word noon = instant(2021, 3, 27, 11);

@@ -109,7 +109,9 @@ TEST_P(Tuples, HandsBackToastOnlyWhereItsContentIsNeeded) {
   const Heap heap({kChar, kText, kInt4},
                   {{0, varlena(external), 1}, {0, varlena(compressed), 2}, {0, "ok", 3}, {0, kNull, 4}});
   EXPECT_EQ(load(heap, 1, Form::kPayload), (Row{kUnfit, kUnfit, "ok", kNull}));
-  EXPECT_EQ(load(heap, 1, Form::kPresence), (Row{1, 1, 1, kNull}));
+  Plan presence(heap);
+  presence.emit({presence.glimpse(1, Reading::kPresence)});
+  EXPECT_EQ(column(heap, presence), (Row{1, 1, 1, kNull}));
   EXPECT_EQ(load(heap, 1, Form::kVerbatim), (Row{external, compressed, "\x07ok", kNull}));
   EXPECT_EQ(load(heap, 2, Form::kInteger), (Row{1, 2, 3, 4}));
 }

@@ -24,16 +24,20 @@ class Cache {
 
     // Writes the runs of blocks that hold every column, and returns how many.
     uint32_t list(std::span<CachedRun> out) const;
-    // The ranges that hold the chunk's cached blocks; none if any of those is gone.
-    std::vector<Range> serve(const ChunkRequest& chunk) const;
+    // The ranges that hold the blocks first + i with i in the set; none if any of those is gone.
+    std::vector<Range> serve(uint32_t first, uint32_t count, uint64_t lsn, const BlockSet& blocks) const;
+    // The one that holds a block, whichever of the columns it has.
+    std::optional<Range> find(uint32_t block, uint64_t lsn) const;
     // Whether to fill a range, and if so with what the cache has of it already.
     std::optional<Range> admit(const RangeRows& rows);
     // Memory for a fill; null, and an end to this scan's fills, if nothing may give way.
     Memory allocate(size_t size);
+    // An entry that it has already is replaced only by one with more of its values expanded.
     void insert(const Range& range);
 
    private:
     Range in_program_order(const Range& range) const;
+    std::shared_ptr<const CacheEntry> documents_for(const Range& range, uint32_t column) const;
     bool has_every_column(const Range& range) const;
     bool has_settled(uint32_t first, uint64_t lsn);
 
@@ -62,12 +66,14 @@ class Cache {
     Form form;
     uint8_t scale;
     std::string missing;
+    std::vector<std::string> path = {};
 
     bool operator==(const ColumnKey&) const = default;
   };
 
   struct ColumnUse {
     ColumnKey key;
+    uint32_t documents = 0;  // for a path, the column that it leads into
     Clock::time_point last = {};
     Clock::time_point previous = {};  // the scan before the last
     uint32_t scans = 0;               // now running
@@ -92,12 +98,15 @@ class Cache {
     std::map<uint32_t, Range> ranges = {};
     std::map<uint32_t, MapPageHistory> history = {};
     bool forgotten = false;
+
+    uint32_t place_of(const ColumnKey& key);
   };
 
   // `entry` is null for column 0.
   void account(Table& table, uint32_t column, const RangeRows& rows, const CacheEntry* entry, int sign);
   std::map<uint32_t, Range>::iterator erase(Table& table, std::map<uint32_t, Range>::iterator range);
   bool evict_least_used(size_t size, Clock::time_point unused_since, bool spare_running);
+  void drop_entry(Table& table, Range& range, uint32_t column);
   void forget(Table& table);
 
   Board& board_;

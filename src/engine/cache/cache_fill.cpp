@@ -1,41 +1,73 @@
 #include "engine/cache/cache_fill.h"
 
+#include <bit>
+
 namespace millrace::engine {
 namespace {
 
 // So many columns are surveyed for each wait for the device.
 constexpr size_t kColumnsAtOnce = kernels::kMostPassesAtOnce;
 
+// Makes some of a range's entries. Those that the range has documents for are made from these.
 class Filler {
  public:
-  Filler(Worker& worker, Cache::View& cache, const DeviceProgram& program, uint32_t row_count, size_t page_count,
-         std::span<const uint32_t> missing)
-      : lane_(*worker.lane), cache_(cache), program_(program), count_(row_count) {
-    const size_t columns = std::min(missing.size(), kColumnsAtOnce);
-    const bool any_wide = std::ranges::any_of(missing, [&](uint32_t i) { return column(i).form == Form::kWide; });
+  Filler(const Filling& filling, uint32_t row_count, std::span<const uint32_t> columns)
+      : worker_(filling.worker),
+        lane_(*worker_.lane),
+        cache_(filling.cache),
+        program_(filling.program),
+        count_(row_count),
+        columns_(columns) {}
+
+  // Returns the place of so many bytes for the caller's own use, or null if the device has no room.
+  uint8_t* prepare(size_t own_bytes) {
+    const auto any = [&](auto test) {
+      return std::ranges::any_of(columns_, [&](uint32_t i) { return test(column(i).form); });
+    };
+    const size_t passes = std::min(columns_.size(), kColumnsAtOnce);
+    const size_t dictionaries = any([](Form form) { return shape_of(form) != Shape::kWord; }) ? passes : 0;
+    const uint32_t capacity = std::min(count_, kernels::kMaxDictionaryEntries - kernels::kSpecialEntries);
+    const uint32_t bucket_count = std::bit_ceil(capacity + capacity / 2 + 2);
+
     Layout layout;
-    const auto pages = layout.add<kernels::PageRef>(page_count);
-    const auto surveys = layout.add<kernels::Survey>(columns);
+    const auto own = layout.add<uint8_t>(own_bytes);
+    const auto surveys = layout.add<kernels::Survey>(passes);
+    const auto arena_used = layout.add<uint64_t>(1);
+    const auto buckets = layout.add<Word>(dictionaries * bucket_count);
+    const auto numbers = layout.add<uint16_t>(dictionaries * bucket_count);
+    const auto entries = layout.add<Word>(dictionaries * capacity);
+    const auto row_buckets = layout.add<uint32_t>(dictionaries * count_);
     const auto tuples = layout.add<Word>(count_);
     const auto cursors = layout.add<kernels::Cursor>(count_);
     const auto lines = layout.add<uint16_t>(count_);
-    const auto values = layout.add<Word>(columns * count_);
-    const auto codes = layout.add<uint8_t>(columns * count_);
-    const auto cells = layout.add<Cell>(any_wide ? columns * count_ : 0);
-    uint8_t* base = worker.fill.try_at_least(layout.size());
-    if (base == nullptr) return;
-    pages_ = pages.in(base);
+    const auto values = layout.add<Word>(passes * count_);
+    const auto cells = layout.add<Cell>(any([](Form form) { return form == Form::kWide; }) ? passes * count_ : 0);
+    uint8_t* base = worker_.fill.try_at_least(layout.size());
+    uint8_t* arena = dictionaries > 0 ? worker_.arena.try_at_least(worker_.arena_bytes) : nullptr;
+    if (base == nullptr || (dictionaries > 0 && arena == nullptr)) return nullptr;
+
     spare_lines_ = lines.in(base);
     tuples_ = tuples.in(base);
-    first_pass_ = {
-        count_,         program.on_device(), {}, {}, false, tuples_, cursors.in(base), values.in(base), cells.in(base),
-        codes.in(base), surveys.in(base)};
+    first_pass_ = {count_,
+                   program_.on_device(),
+                   {},
+                   {},
+                   false,
+                   tuples_,
+                   {},
+                   cursors.in(base),
+                   values.in(base),
+                   cells.in(base),
+                   {capacity, bucket_count, buckets.in(base), numbers.in(base), entries.in(base), row_buckets.in(base)},
+                   {arena, arena != nullptr ? worker_.arena_bytes : 0, arena_used.in(base)},
+                   surveys.in(base)};
+    return own.in(base);
   }
-
-  bool has_room() const { return pages_ != nullptr; }
 
   // Finds the tuples. The cache may have the same rows already.
   bool list_rows(Range& range, RangeRows rows, std::span<const kernels::PageRef> pages, uint32_t block_size) {
+    auto* device_pages = reinterpret_cast<kernels::PageRef*>(prepare(pages.size_bytes()));
+    if (device_pages == nullptr) return false;
     uint16_t* lines = spare_lines_;
     if (!range.rows) {
       Layout layout;
@@ -49,55 +81,117 @@ class Filler {
       range.rows = std::make_shared<RangeRows>(std::move(rows));
       lane_.upload(device_first_rows, range.rows->first_rows.data(), std::span(range.rows->first_rows).size_bytes());
     }
-    lane_.upload(pages_, pages.data(), pages.size_bytes());
-    lane_.launch(kernels::ListRows{static_cast<uint32_t>(pages.size()), pages_, block_size,
+    lane_.upload(device_pages, pages.data(), pages.size_bytes());
+    lane_.launch(kernels::ListRows{static_cast<uint32_t>(pages.size()), device_pages, block_size,
                                    range.rows->device_first_rows, lines, tuples_, first_pass_.cursors});
     return true;
   }
 
-  // Sets the entries of at most kColumnsAtOnce columns. False if the cache has no room.
-  bool make_entries(std::span<const uint32_t> indexes, Range& range) {
-    kernels::Several<kernels::SurveyColumn> surveying{};
-    std::vector<kernels::Survey> surveys(indexes.size());
-    lane_.zero(first_pass_.survey, std::span(surveys).size_bytes());
+  // Runs `begin`, which gets the filler ready, and then makes the entries and puts them in the cache.
+  template <class Begin>
+  bool run(Range& range, Begin begin) {
+    bool complete = false;
+    try {
+      complete = begin();
+      for (size_t done = 0; complete && done < columns_.size(); done += kColumnsAtOnce)
+        complete = make_entries(columns_.subspan(done, std::min(kColumnsAtOnce, columns_.size() - done)), range);
+    } catch (const std::bad_alloc&) {
+      // The chunk can do without the cache. The range's memory must outlive the kernels that write to it.
+      complete = false;
+      lane_.abort();
+    }
+    lane_.finish();
+    if (complete) cache_.insert(range);
+    return complete;
+  }
+
+ private:
+  using Passes = kernels::Several<kernels::SurveyColumn>;
+
+  Column column(uint32_t index) const { return program_.host().columns[index]; }
+
+  Passes plan_passes(std::span<const uint32_t> indexes, const Range& range) {
+    Passes passes{};
     for (size_t i = 0; i < indexes.size(); ++i) {
-      kernels::SurveyColumn& pass = surveying.add(first_pass_);
+      kernels::SurveyColumn& pass = passes.add(first_pass_);
       pass.column = column(indexes[i]);
-      pass.shortcut = kernels::find_shortcut(
-          program_.host().attributes, std::exchange(last_attribute_, pass.column.attribute), pass.column.attribute);
+      if (const CacheEntry* source = range.documents.empty() ? nullptr : range.documents[indexes[i]].get()) {
+        pass.tuples = nullptr;
+        pass.source = source->view;
+      } else {
+        pass.shortcut = kernels::find_shortcut(
+            program_.host().attributes, std::exchange(last_attribute_, pass.column.attribute), pass.column.attribute);
+      }
       pass.is_bytes = shape_of(pass.column.form) != Shape::kWord;
       pass.values += i * count_;
-      pass.codes += i * count_;
       pass.cells += pass.column.form == Form::kWide ? i * count_ : 0;
       pass.survey += i;
+      if (!pass.is_bytes) continue;
+      pass.distinct.buckets += i * pass.distinct.bucket_count;
+      pass.distinct.numbers += i * pass.distinct.bucket_count;
+      pass.distinct.entries += i * pass.distinct.capacity;
+      pass.distinct.row_buckets += i * count_;
     }
-    lane_.launch(surveying);
-    lane_.download(surveys.data(), first_pass_.survey, std::span(surveys).size_bytes());
+    return passes;
+  }
+
+  // Returns how much of an arena they want.
+  uint64_t survey(const Passes& passes, std::span<kernels::Survey> surveys) {
+    uint64_t wanted = 0;
+    lane_.zero(first_pass_.survey, surveys.size_bytes());
+    lane_.zero(first_pass_.arena.used, sizeof wanted);
+    for (const kernels::SurveyColumn& pass : std::span(passes.passes, passes.count)) {
+      if (pass.is_bytes) lane_.zero(pass.distinct.buckets, pass.distinct.bucket_count * sizeof(Word));
+    }
+    lane_.launch(passes);
+    lane_.download(surveys.data(), first_pass_.survey, surveys.size_bytes());
+    lane_.download(&wanted, first_pass_.arena.used, sizeof wanted);
     lane_.finish();
+    return wanted;
+  }
+
+  // Sets the entries of at most kColumnsAtOnce columns. False if the cache has no room.
+  bool make_entries(std::span<const uint32_t> indexes, Range& range) {
+    Passes passes = plan_passes(indexes, range);
+    std::vector<kernels::Survey> surveys(indexes.size());
+    // Values may expand to many times the range's size. A path takes its room only once its document has some.
+    for (uint64_t wanted = 0; (wanted = survey(passes, surveys)) > passes.passes[0].arena.size;) {
+      wanted += count_ * uint64_t{64};
+      larger_arena_.reset();
+      larger_arena_ = cache_.allocate(wanted);
+      if (!larger_arena_) return false;
+      first_pass_.arena = {larger_arena_.get(), wanted, first_pass_.arena.used};
+      for (kernels::SurveyColumn& pass : passes.passes) pass.arena = first_pass_.arena;
+    }
 
     for (size_t i = 0; i < indexes.size(); ++i) {
-      const kernels::SurveyColumn& pass = surveying.passes[i];
-      const kernels::Survey& survey = surveys[i];
-      const auto made = std::make_shared<CacheEntry>(CacheEntry{
-          {}, {}, survey.extremes.minimum(), survey.extremes.maximum(), survey.unfit != 0, survey.null != 0});
+      const kernels::SurveyColumn& pass = passes.passes[i];
+      const kernels::Survey& found = surveys[i];
+      const bool is_expandable =
+          pass.tuples != nullptr ? found.expandable != 0 : range.documents[indexes[i]]->is_expandable;
+      const auto made = std::make_shared<CacheEntry>(CacheEntry{{},
+                                                                {},
+                                                                found.extremes.minimum(),
+                                                                found.extremes.maximum(),
+                                                                found.unfit != 0,
+                                                                found.null != 0,
+                                                                is_expandable});
       range.entries[indexes[i]] = made;
-      CacheEntry& entry = *made;
       if (!pass.is_bytes) {
-        pack_words(entry, pass);
-      } else if (survey.entries <= kernels::kMaxDictionaryEntries) {
-        pack_dictionary(entry, pass, survey);
+        pack_words(*made, pass);
+      } else if (found.entries <= pass.distinct.capacity &&
+                 found.entry_bytes + found.entries * sizeof(Word) + count_ * sizeof(uint16_t) <
+                     found.bytes + count_ * sizeof(Word)) {
+        pack_dictionary(*made, pass, found);
       } else {
-        pack_bytes(entry, pass, survey);
+        pack_bytes(*made, pass, found);
       }
-      if (!entry.memory) return false;
+      if (!made->memory) return false;
     }
     if (packing_words_.count > 0) lane_.launch(std::exchange(packing_words_, {}));
     if (packing_bytes_.count > 0) lane_.launch(std::exchange(packing_bytes_, {}));
     return true;
   }
-
- private:
-  Column column(uint32_t index) const { return program_.host().columns[index]; }
 
   void pack_words(CacheEntry& entry, const kernels::SurveyColumn& pass) {
     const bool empty = entry.minimum > entry.maximum;
@@ -110,21 +204,20 @@ class Filler {
   }
 
   void pack_dictionary(CacheEntry& entry, const kernels::SurveyColumn& pass, const kernels::Survey& survey) {
-    size_t bytes = 0;
-    for (const Word word : survey.dictionary) bytes += size_of(word);
+    const Word specials[kernels::kSpecialEntries] = {kNull, kUnfit};
+    const uint32_t width = survey.entries + kernels::kSpecialEntries <= UINT8_MAX + 1 ? 1 : 2;
     Layout layout;
-    const auto words = layout.add<Word>(kernels::kDictionaryBuckets + 2);
-    const auto heap = layout.add<uint8_t>(bytes);
-    const auto codes = layout.add<uint8_t>(count_);
+    const auto words = layout.add<Word>(survey.entries + kernels::kSpecialEntries);
+    const auto heap = layout.add<uint8_t>(survey.entry_bytes);
+    const auto codes = layout.add<uint8_t>(size_t{count_} * width);
     entry.memory = cache_.allocate(layout.size());
     uint8_t* base = entry.memory.get();
     if (base == nullptr) return;
-    const Word specials[] = {kUnfit, kNull};
-    entry.view = {codes.in(base), words.in(base), 0, 1};
-    lane_.upload(words.in(base) + kernels::kDictionaryBuckets, specials, sizeof specials);
-    packing_bytes_.add({kernels::kDictionaryBuckets, pass.survey->dictionary, words.in(base), heap.in(base),
-                        &pass.survey->packed_bytes});
-    lane_.copy(codes.in(base), pass.codes, count_);
+    entry.view = {codes.in(base), words.in(base), 0, width};
+    lane_.upload(words.in(base), specials, sizeof specials);
+    packing_bytes_.add({survey.entries, pass.distinct.entries, words.in(base) + kernels::kSpecialEntries, heap.in(base),
+                        &pass.survey->packed_bytes, pass.column.form == Form::kPayload});
+    packing_words_.add({count_, pass.values, codes.in(base), 0, width, pass.distinct});
   }
 
   void pack_bytes(CacheEntry& entry, const kernels::SurveyColumn& pass, const kernels::Survey& survey) {
@@ -135,54 +228,75 @@ class Filler {
     uint8_t* base = entry.memory.get();
     if (base == nullptr) return;
     entry.view = {base + words.offset, nullptr, 0, sizeof(Word)};
-    packing_bytes_.add({count_, pass.values, words.in(base), heap.in(base), &pass.survey->packed_bytes});
+    packing_bytes_.add({count_, pass.values, words.in(base), heap.in(base), &pass.survey->packed_bytes,
+                        pass.column.form == Form::kPayload});
   }
 
+  Worker& worker_;
   Lane& lane_;
   Cache::View& cache_;
   const DeviceProgram& program_;
   uint32_t count_;
-  kernels::PageRef* pages_ = nullptr;
+  std::span<const uint32_t> columns_;
   uint16_t* spare_lines_ = nullptr;
   Word* tuples_ = nullptr;
+  Memory larger_arena_;
   kernels::SurveyColumn first_pass_{};
   kernels::Several<kernels::PackWords> packing_words_{};
   kernels::Several<kernels::PackBytes> packing_bytes_{};
   uint16_t last_attribute_ = 0;
 };
 
+// In the order of the attributes, so that each walk through a tuple goes on where the last one stopped.
+std::vector<uint32_t> missing_columns(const Range& range, const Program& program) {
+  std::vector<uint32_t> missing;
+  for (uint32_t i = 0; i < range.entries.size(); ++i) {
+    if (!range.entries[i]) missing.push_back(i);
+  }
+  std::ranges::sort(missing, {}, [&](uint32_t i) { return program.columns[i].attribute; });
+  return missing;
+}
+
 }  // namespace
 
-std::optional<Range> fill_range(Worker& worker, Cache::View& cache, const DeviceProgram& program, RangeRows rows,
-                                std::span<const kernels::PageRef> pages, uint32_t block_size) {
-  std::optional<Range> range = cache.admit(rows);
+std::optional<Range> fill_range(const Filling& filling, RangeRows rows, std::span<const kernels::PageRef> pages,
+                                uint32_t block_size) {
+  std::optional<Range> range = filling.cache.admit(rows);
   if (!range) return range;
-
-  // In the order of the attributes, so that each walk through a tuple goes on where the last one stopped.
-  const Column* columns = program.host().columns;
-  std::vector<uint32_t> missing;
-  for (uint32_t i = 0; i < range->entries.size(); ++i) {
-    if (!range->entries[i]) missing.push_back(i);
-  }
-  std::ranges::sort(missing, {}, [&](uint32_t i) { return columns[i].attribute; });
+  const std::vector<uint32_t> missing = missing_columns(*range, filling.program.host());
   if (range->rows && missing.empty()) return range;
-
-  Filler filler(worker, cache, program, rows.first_rows.back(), pages.size(), missing);
-  bool complete = false;
-  try {
-    complete = filler.has_room() && filler.list_rows(*range, std::move(rows), pages, block_size);
-    for (size_t done = 0; complete && done < missing.size(); done += kColumnsAtOnce)
-      complete = filler.make_entries(std::span(missing).subspan(done, std::min(kColumnsAtOnce, missing.size() - done)),
-                                     *range);
-  } catch (const std::bad_alloc&) {
-    // The chunk can do without the cache. The range's memory must outlive the kernels that write to it.
-    complete = false;
-    worker.lane->abort();
-  }
-  worker.lane->finish();
-  if (!complete) return std::nullopt;
-  cache.insert(*range);
+  Filler filler(filling, rows.first_rows.back(), missing);
+  if (!filler.run(*range, [&] { return filler.list_rows(*range, std::move(rows), pages, block_size); })) range.reset();
   return range;
+}
+
+bool follow_paths(const Filling& filling, Range& range) {
+  if (range.documents.empty()) return true;
+  const std::vector<uint32_t> missing = missing_columns(range, filling.program.host());
+  Filler filler(filling, range.rows->first_rows.back(), missing);
+  return filler.run(range, [&] { return filler.prepare(0) != nullptr; });
+}
+
+bool mend_range(const Filling& filling, Range range, uint32_t column, std::span<const kernels::Expanded> values) {
+  const std::shared_ptr<const CacheEntry> old = range.entries[column];
+  const RangeRows& rows = *range.rows;
+  const uint32_t count = rows.first_rows.back();
+  Filler filler(filling, count, {&column, 1});
+  return filler.run(range, [&] {
+    Layout layout;
+    const auto expanded = layout.add<kernels::Expanded>(values.size());
+    const auto words = layout.add<Word>(count);
+    uint8_t* base = filler.prepare(layout.size());
+    if (base == nullptr) return false;
+    Lane& lane = *filling.worker.lane;
+    lane.upload(expanded.in(base), values.data(), values.size_bytes());
+    lane.launch(kernels::MendColumn{count, old->view, rows.device_first_rows, rows.device_lines, expanded.in(base),
+                                    static_cast<uint32_t>(values.size()), words.in(base)});
+    range.documents.resize(range.entries.size());
+    range.documents[column] = std::make_shared<CacheEntry>(
+        CacheEntry{{}, {base + words.offset, nullptr, 0, sizeof(Word)}, 0, 0, false, false});
+    return true;
+  });
 }
 
 }  // namespace millrace::engine

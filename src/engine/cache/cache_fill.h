@@ -1,13 +1,26 @@
-// Makes the cache's entries for one range from its pages.
+// Makes the cache's entries for one range.
 #pragma once
 
 #include "engine/cache/cache.h"
 
 namespace millrace::engine {
 
+struct Filling {
+  Worker& worker;
+  Cache::View& cache;
+  const DeviceProgram& program;
+};
+
 // `pages` are those that `rows` holds. Gives the range with every column of the program, or nothing if the cache
 // does not want it.
-std::optional<Range> fill_range(Worker& worker, Cache::View& cache, const DeviceProgram& program, RangeRows rows,
-                                std::span<const kernels::PageRef> pages, uint32_t block_size);
+std::optional<Range> fill_range(const Filling& filling, RangeRows rows, std::span<const kernels::PageRef> pages,
+                                uint32_t block_size);
+
+// These two are false if the cache has no room.
+
+// Makes the entries for paths that a served range has only the documents of.
+bool follow_paths(const Filling& filling, Range& range);
+// Makes one entry again, with values that are on the device.
+bool mend_range(const Filling& filling, Range range, uint32_t column, std::span<const kernels::Expanded> values);
 
 }  // namespace millrace::engine

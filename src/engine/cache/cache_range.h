@@ -37,11 +37,14 @@ struct CacheEntry {
   Word maximum;
   bool has_unfit;
   bool has_null;
+  bool is_expandable = false;  // some of the unfit values are out of line, and would fit
 };
 
 struct Range {
   std::shared_ptr<const RangeRows> rows;
   std::vector<std::shared_ptr<const CacheEntry>> entries;
+  // Only for a range that is served with no entry for a path: the documents from which to make it, in the same place.
+  std::vector<std::shared_ptr<const CacheEntry>> documents = {};
 };
 
 }  // namespace millrace::engine

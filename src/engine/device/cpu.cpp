@@ -122,6 +122,7 @@ class CpuLane final : public Lane {
   __attribute__((noinline, flatten)) void evaluate(const Evaluation& work, Loader loader, uint32_t count) {
     rows_.reset(count);
     kernels::evaluate(work, registers_.data(), loader, rows_);
+    *work.arena.used = 0;
   }
 
   CpuRows rows_;
@@ -140,6 +141,7 @@ class CpuDevice final : public Device {
                 .lanes = threads,
                 .chunk_bytes = 4 << 20,
                 .cached_chunk_bytes = 16 << 20,
+                .arena_bytes = 16 << 20,
                 .window = 2 * threads + 4,
                 .match_budget = 2 << 20} {}
 

@@ -19,6 +19,11 @@ struct CpuRowsView {
       for (const uint16_t *row = list, *end = list + count; row < end; ++row) f(*row);
     }
   }
+
+  template <class F>
+  MILLRACE_SHARED void each_in_turn(F f) const {
+    for (uint32_t i = 0; i < count; ++i) f(list == nullptr ? i : list[i]);
+  }
 };
 
 class CpuRows {
@@ -47,7 +52,7 @@ class CpuRows {
   template <class F>
   MILLRACE_SHARED void each_in_turn(F f) const {
     const CpuRowsView live = live_;
-    for (uint32_t i = 0; i < live.count; ++i) f(live.list == nullptr ? i : live.list[i]);
+    live.each_in_turn(f);
   }
 
   template <class F>

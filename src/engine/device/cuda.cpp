@@ -242,6 +242,7 @@ class CudaDevice final : public Device {
                .lanes = lanes,
                .chunk_bytes = static_cast<uint32_t>(kChunkBytes),
                .cached_chunk_bytes = 256 << 20,
+               .arena_bytes = std::min<uint64_t>(64 << 20, properties.totalGlobalMem / 1024),
                .window = std::min(lanes + lanes / 2 + 4, kTrayCount),
                .match_budget = 512 << 20};
   }

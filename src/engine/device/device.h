@@ -11,6 +11,7 @@
 #include "engine/host/posix.h"
 #include "kernels/arrange.h"
 #include "kernels/evaluation.h"
+#include "kernels/fill.h"
 #include "kernels/join_build.h"
 #include "kernels/sieve.h"
 #include "kernels/stamp.h"
@@ -25,8 +26,8 @@ struct DeviceError : std::runtime_error {
 
 using Kernel =
     std::variant<kernels::CheckPages, kernels::Evaluation, kernels::ListRows, kernels::Several<kernels::SurveyColumn>,
-                 kernels::Several<kernels::PackWords>, kernels::Several<kernels::PackBytes>, kernels::AdoptRows,
-                 kernels::SurveyKeys, kernels::MarkKeys, kernels::IndexRows, kernels::ListChains,
+                 kernels::Several<kernels::PackWords>, kernels::Several<kernels::PackBytes>, kernels::MendColumn,
+                 kernels::AdoptRows, kernels::SurveyKeys, kernels::MarkKeys, kernels::IndexRows, kernels::ListChains,
                  kernels::CollectColumn, kernels::RankRows, kernels::SortRows, kernels::PlaceRows, kernels::SeedTotals,
                  kernels::RunTotals, kernels::NoteEdges, kernels::WriteWindow, kernels::LinkGroups,
                  kernels::FinishGroups, kernels::KeepGroups, kernels::PackGroups, kernels::Stamp>;
@@ -64,6 +65,7 @@ struct DeviceTraits {
   uint32_t lanes;               // how many threads keep it busy
   uint32_t chunk_bytes;         // also the size of a range in the cache
   uint64_t cached_chunk_bytes;  // how much of a table one run over the cache should cover
+  uint64_t arena_bytes;         // for the strings of one run, or on the CPU of one batch
   uint32_t window;
   uint64_t match_budget;  // how many duplicates of join keys it goes through in a few hundredths of a second
 };

@@ -83,6 +83,7 @@ Engine::Engine(Board& shared_board, std::unique_ptr<Device> chosen)
   board.chunk_blocks = traits.chunk_bytes / block_size;
   board.cached_chunk_blocks = std::min<uint64_t>(traits.cached_chunk_bytes / block_size, max_chunk_blocks(block_size));
   board.window = std::min(traits.window, kTrayCount);
+  board.arena_bytes = traits.kind == DeviceKind::kCuda ? traits.arena_bytes : 0;
   board.match_budget = traits.match_budget;
   board.cache_limit = cache_limit(board.settings, traits);
   board.job_memory_limit = job_memory.limit();

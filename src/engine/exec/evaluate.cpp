@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "engine/exec/questioning.h"
 #include "kernels/merit.h"
 #include "kernels/step_join.h"
 #include "kernels/step_scalar.h"
@@ -20,11 +21,12 @@ bool is_outranked(const CacheEntry& entry, const Instruction& contend, uint64_t 
 // Whether the filters and the contest with which the program starts reject every row of the range. They are believed
 // only up to the first instruction that could hand a row back, since PostgreSQL might raise an error there.
 bool can_skip(const DeviceProgram& program, const Range& range, uint64_t merit_bound) {
-  if (std::ranges::any_of(range.entries, [](const auto& entry) { return entry->has_unfit; })) return false;
   const CacheEntry* loaded[kFirstConstant] = {};
   for (const Instruction& instruction : std::span(program.host().instructions, program.host().instruction_count)) {
     if (instruction.op == Op::load) {
-      loaded[instruction.result] = range.entries[instruction.index].get();
+      const CacheEntry* entry = range.entries[instruction.index].get();
+      const bool is_known = !entry->has_unfit && static_cast<Reading>(instruction.immediate) == Reading::kValue;
+      loaded[instruction.result] = is_known ? entry : nullptr;
       continue;
     }
     const CacheEntry* entry = instruction.operands[0] < kFirstConstant ? loaded[instruction.operands[0]] : nullptr;
@@ -48,6 +50,18 @@ bool may_defer(const Program& program) {
           std::ranges::any_of(std::span(shape.accumulators, shape.accumulator_count), &Accumulator::keeps_bytes));
 }
 
+bool makes_strings(const Program& program) {
+  return std::ranges::any_of(std::span(program.instructions, program.instruction_count), writes_to_arena,
+                             &Instruction::op);
+}
+
+bool may_decompress(const Program& program) {
+  return std::ranges::any_of(std::span(program.instructions, program.instruction_count), [&](Instruction each) {
+    return each.op == Op::load && static_cast<Reading>(each.immediate) == Reading::kValue &&
+           program.columns[each.index].form == Form::kPayload;
+  });
+}
+
 class ChunkRun {
  public:
   ChunkRun(Worker& worker, const DeviceProgram& program, const ChunkInput& input, const ChunkSink& sink)
@@ -62,6 +76,13 @@ class ChunkRun {
   Status run() {
     if (!sink_.holding.hold_marks(set_bytes_)) return Status::kRefused;
     describe_work();
+    const Status status = run_to_sink();
+    if (status != Status::kOk || !questioning_) return status;
+    return questioning_->deliver(counters_, sink_.tray, sink_.holding) ? status : Status::kRefused;
+  }
+
+ private:
+  Status run_to_sink() {
     if (input_.wants_trial && reaches_late_values()) return Status::kReachedLateValues;
     if (program_.host().sink == Sink::kGroups) return accumulate();
     work_.output = worker_.output.at_least(kResultBytes);
@@ -72,7 +93,6 @@ class ChunkRun {
     return deliver();
   }
 
- private:
   size_t row_bytes() const { return (program_.host().output.count + 1) * sizeof(Word); }
 
   uint64_t rows_at_most() const { return result_.scanned + input_.page_rows; }
@@ -91,20 +111,34 @@ class ChunkRun {
       work_.rehearse |= work_.joins[i].duplicates != nullptr && passes_every_match(program.joins[i].kind);
     }
     // Rows that were put out before their source is handed back are void, and a slice's stage is given up. But a
-    // deferred row runs again, so none of its matches may have been counted.
-    work_.rehearse &= program.sink != Sink::kKeptRows && (!input_.slice || may_defer(program));
+    // row that is deferred, or waits for an answer or for room, runs again, so none of its matches may have been
+    // counted.
+    const bool may_run_again = may_defer(program) || program.question_count > 0 || makes_strings(program);
+    work_.rehearse &= program.sink != Sink::kKeptRows && (!input_.slice || may_run_again);
     work_.register_count = kernels::registers_for(program, work_.rehearse, !input_.pages.empty());
 
     constexpr size_t kSetsBytes = 3 * kSetWords * sizeof(uint32_t);
     work_.marks = reinterpret_cast<uint32_t*>(worker_.marks.at_least(kSetsBytes));
     work_.deferred = work_.marks + kSetWords;
     if (!std::exchange(worker_.marks_are_clear, false)) lane_.zero(work_.marks, kSetsBytes);
+    if (input_.is_again) {
+      work_.only = work_.deferred + kSetWords;
+      lane_.upload(work_.deferred + kSetWords, sink_.tray.marks, set_bytes_);
+    }
     upload_sources();
+
+    const bool wants_arena = makes_strings(program) || (!input_.pages.empty() && may_decompress(program));
+    uint8_t* arena = wants_arena ? worker_.arena.try_at_least(worker_.arena_bytes) : nullptr;
+    work_.arena = {arena, arena != nullptr ? worker_.arena_bytes : 0, &work_.counters->arena_bytes};
+    if (program.question_count == 0) return;
+    expect(sink_.job != nullptr, "questions without a stage");
+    questioning_.emplace(worker_, program, sink_.job->answers(), work_);
   }
 
-  void add_spans(const Range& range, const kernels::CachedColumn* columns, std::vector<kernels::CachedSpan>& spans) {
+  void add_spans(const Range& range, uint32_t shift, const kernels::CachedColumn* columns,
+                 std::vector<kernels::CachedSpan>& spans) {
     const RangeRows& rows = *range.rows;
-    const auto first_block = static_cast<int32_t>(rows.first - input_.first);
+    const auto first_block = static_cast<int32_t>(rows.first + shift - input_.first);
     const uint32_t end_block = std::min<uint32_t>(first_block + rows.count, input_.count);
     const bool skip = can_skip(program_, range, work_.contest.bound);
     input_.cached->each_run(std::max(first_block, 0), end_block, [&](uint32_t begin_block, uint32_t after_block) {
@@ -147,7 +181,8 @@ class ChunkRun {
     std::vector<kernels::CachedSpan> spans;
     size_t at = 0;
     for (const Range& range : input_.ranges) {
-      add_spans(range, columns.in(device) + at, spans);
+      add_spans(range, input_.shifts.empty() ? 0 : input_.shifts[&range - input_.ranges.data()],
+                columns.in(device) + at, spans);
       for (const auto& entry : range.entries) columns.in(host.data())[at++] = entry->view;
     }
     if (input_.slice) spans.push_back(span_of_slice(columns.in(host.data()), columns.in(device)));
@@ -169,6 +204,7 @@ class ChunkRun {
 
   // Forgets a run that added to no group.
   void undo() {
+    if (questioning_) questioning_->clear();
     lane_.zero(work_.counters, sizeof counters_);
     lane_.zero(work_.marks, set_bytes_);
   }
@@ -182,7 +218,7 @@ class ChunkRun {
     undo();
     lane_.finish();
     result_.reached_late_values = counters_.reached_late_values;
-    worker_.marks_are_clear = counters_.reached_late_values != 0;
+    worker_.marks_are_clear = counters_.reached_late_values != 0 && !input_.is_again;
     return counters_.reached_late_values != 0;
   }
 
@@ -190,13 +226,18 @@ class ChunkRun {
     result_.matches = counters_.matches;
     result_.hurried = counters_.lookout.heard != 0;
     result_.marked = counters_.marked;
+    result_.cramped = counters_.marked > 0 && work_.arena.size > 0 && counters_.arena_bytes > work_.arena.size;
+    result_.expandable =
+        counters_.marked > 0 && std::ranges::any_of(input_.ranges, [](const Range& range) {
+          return std::ranges::any_of(range.entries, [](const auto& entry) { return entry->is_expandable; });
+        });
     result_.reached_late_values = counters_.reached_late_values;
     if (counters_.marked > 0) {
       lane_.download(sink_.tray.marks, work_.marks, set_bytes_);
       lane_.zero(work_.marks, set_bytes_);
       lane_.finish();
     }
-    worker_.marks_are_clear = true;
+    worker_.marks_are_clear = !input_.is_again;
   }
 
   // Rows that find the table full run again against the next one, and are handed back if there is none.
@@ -210,7 +251,7 @@ class ChunkRun {
         work_.groups = table;
         launch();
         // The groups that found no room are taken to have as many rows each as those that did.
-        const uint64_t rows = std::max<uint64_t>(work_.only != nullptr ? waiting : rows_at_most(), counters_.deferred);
+        const uint64_t rows = std::max<uint64_t>(waiting != UINT32_MAX ? waiting : rows_at_most(), counters_.deferred);
         const uint64_t placed = std::max<uint64_t>(rows - counters_.deferred, table.capacity);
         return counters_.deferred == 0 ? 0 : std::max<uint64_t>(rows * table.capacity / placed, 1);
       });
@@ -320,9 +361,16 @@ class ChunkRun {
   kernels::Evaluation work_{};
   kernels::EvaluationCounters counters_{};
   uint64_t* buckets_ = nullptr;
+  std::optional<Questioning> questioning_;
 };
 
 }  // namespace
+
+void clear_output(ChunkResult& result) {
+  result.drain = result.cramped = result.expandable = false;
+  result.rows = result.fed = result.bytes = result.marked = result.wanted = result.unlisted = 0;
+  result.scanned = 0;
+}
 
 Status evaluate_chunk(Worker& worker, const DeviceProgram& program, const ChunkInput& input, const ChunkSink& sink) {
   return ChunkRun(worker, program, input, sink).run();

@@ -19,9 +19,11 @@ struct ChunkInput {
   std::vector<kernels::PageRef> pages = {};
   uint64_t page_rows = 0;  // at most
   std::vector<Range> ranges = {};
-  const BlockSet* cached = nullptr;  // the blocks to take from the ranges
-  // In the place of blocks. Its sender gives up the whole stage if any of its rows is handed back.
+  std::vector<uint32_t> shifts = {};  // in a bundle, for each range the blocks before its partition
+  const BlockSet* cached = nullptr;   // the blocks to take from the ranges
+  // In the place of blocks. Its sender gives up the whole stage if any of its rows is handed back for good.
   std::optional<KeptRows::Slice> slice = {};
+  bool is_again = false;  // as in ChunkRequest
 };
 
 struct ChunkSink {
@@ -32,6 +34,8 @@ struct ChunkSink {
   Tray& tray;
   TrayHolding& holding;
 };
+
+void clear_output(ChunkResult& result);
 
 // Adds the cached rows to ChunkResult::scanned, and sets the fields that describe the output.
 Status evaluate_chunk(Worker& worker, const DeviceProgram& program, const ChunkInput& input, const ChunkSink& sink);

@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "engine/exec/answer_book.h"
 #include "engine/exec/groups.h"
 #include "engine/exec/join_table.h"
 #include "engine/program/validate.h"
@@ -12,7 +13,8 @@ namespace millrace::engine {
 // Where the programs of a job, or of all the legs of a stage, leave what does not go to a backend.
 struct Gathering {
   JobRequest request;
-  std::shared_ptr<KeptRows> rows = {};  // of a stage
+  std::shared_ptr<KeptRows> rows = {};  // these two of a stage
+  std::shared_ptr<AnswerBook> answers = {};
   std::mutex mutex = {};
   std::optional<Groups> groups = {};
 };
@@ -47,6 +49,11 @@ class Job {
     expect(gathering_->rows != nullptr, "rows without a stage");
     gathering_->rows->expect_shape(shape);
     return *gathering_->rows;
+  }
+
+  AnswerBook& answers() const {
+    expect(gathering_->answers != nullptr, "questions without a stage");
+    return *gathering_->answers;
   }
 
   // The first program to ask decides the shape.

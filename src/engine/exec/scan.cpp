@@ -2,9 +2,6 @@
 
 #include <numeric>
 
-#include "engine/cache/cache_fill.h"
-#include "engine/exec/evaluate.h"
-
 namespace millrace::engine {
 namespace {
 
@@ -32,7 +29,39 @@ Scan::Scan(Engine& engine, const Control& control, std::shared_ptr<Job> job, Lan
     kept_->expect_shape(program.output);
   }
   if (program.leader_count > 0) leaders_.emplace(program.leader_count);
-  if (request_.use_cache && engine.cache.enabled()) cache_.emplace(engine.cache, request_, program_);
+  for (uint32_t i = 0; i < std::max(request_.partition_count, 1U); ++i) {
+    ScanRequest& own = tables_.emplace_back(request_).request;
+    if (request_.partition_count > 0) {
+      const Partition partition = control.partitions[i];
+      std::tie(own.table, own.relation, own.block_count, own.use_cache) =
+          std::tuple(partition.table, partition.relation, partition.block_count, partition.use_cache != 0);
+      std::ranges::copy(partition.path, own.path);
+      validate(own);
+    }
+    if (own.use_cache && engine.cache.enabled()) tables_.back().cache.emplace(engine.cache, own, program_);
+  }
+}
+
+uint32_t Scan::list_cached(std::span<CachedRun> out) const {
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < tables_.size(); ++i) {
+    const std::optional<Cache::View>& cache = tables_[i].cache;
+    for (const uint32_t end = count + (cache ? cache->list(out.subspan(count)) : 0); count < end; ++count)
+      out[count].partition = i;
+  }
+  return count;
+}
+
+void Scan::take_bundle(const ChunkRequest& shared, ChunkRequest& chunk) const {
+  expect(chunk.bundled <= std::min<size_t>(kMaxBundled, tables_.size() - chunk.partition), "bundle");
+  uint64_t blocks = 0;
+  for (uint32_t i = 0; i < chunk.bundled; ++i) {
+    chunk.bundled_lsns[i] = shared.bundled_lsns[i];
+    blocks += tables_[chunk.partition + i].request.block_count;
+  }
+  expect(chunk.first == 0 && chunk.count == blocks && !chunk.may_fill && chunk.host_buffer == kNoBuffer, "bundle");
+  for (BlockSet* set : {&chunk.direct, &chunk.host, &chunk.cached, &chunk.whole}) set->clear(chunk.count);
+  chunk.cached.add_range(0, chunk.count);
 }
 
 std::unique_ptr<ChunkRequest> Scan::take(const ChunkRequest& shared, Verb verb) const {
@@ -43,9 +72,15 @@ std::unique_ptr<ChunkRequest> Scan::take(const ChunkRequest& shared, Verb verb) 
   chunk->host_buffer = shared.host_buffer;
   chunk->may_fill = *reinterpret_cast<const uint8_t*>(&shared.may_fill) != 0;
   chunk->wants_trial = *reinterpret_cast<const uint8_t*>(&shared.wants_trial) != 0;
-  expect(count > 0 && count <= max_chunk_blocks(engine_.block_size) &&
-             uint64_t{chunk->first} + count <= request_.block_count,
-         "chunk");
+  chunk->is_again = *reinterpret_cast<const uint8_t*>(&shared.is_again) != 0;
+  chunk->partition = shared.partition;
+  chunk->bundled = verb == Verb::kRun ? shared.bundled : 0;
+  expect(count > 0 && count <= max_chunk_blocks(engine_.block_size) && chunk->partition < tables_.size(), "chunk");
+  if (chunk->bundled > 0) {
+    take_bundle(shared, *chunk);
+    return chunk;
+  }
+  expect(uint64_t{chunk->first} + count <= tables_[chunk->partition].request.block_count, "chunk");
   expect(chunk->first % request_.map_page_blocks + uint64_t{count} <= request_.map_page_blocks,
          "chunk across map pages");
   chunk->direct.assign(shared.direct, count);
@@ -101,7 +136,7 @@ ReadChunk Scan::read(Worker& worker, const ChunkRequest& chunk, Segment& segment
     read.pause_at = uint64_t{test.block % request_.segment_blocks} * block_size + test.pause_after;
     read.pause = pause;
   }
-  result.transport = engine_.transports.choose(segment, request_, block_size, cached, lane);
+  result.transport = engine_.transports.choose(segment, tables_[chunk.partition].request, block_size, cached, lane);
   engine_.transports.get(result.transport).read(read, lane);
   if (struck && test.suffers(Fault::kReadError)) missing.add_range(0, chunk.count);
   if (struck && test.suffers(Fault::kShortRead)) missing.add_range(test.block - chunk.first, chunk.count);
@@ -112,7 +147,7 @@ ReadChunk Scan::read(Worker& worker, const ChunkRequest& chunk, Segment& segment
   lane.launch(kernels::CheckPages{buffer.get() + size_t{begin} * block_size, count, block_size, chunk.first + begin,
                                   request_.checksums,
                                   test.omits(Omission::kFlagCheck) ? uint16_t{0} : kernels::kAllVisible, verdicts});
-  ReadChunk copy{std::move(buffer), chunk.first, std::vector<uint16_t>(chunk.count)};
+  ReadChunk copy{std::move(buffer), chunk.partition, chunk.first, std::vector<uint16_t>(chunk.count)};
   lane.download(&copy.verdicts[begin], verdicts, count * sizeof(uint16_t));
   lane.finish();
 
@@ -134,8 +169,8 @@ std::vector<Scan::CountedPage> Scan::gather_pages(Lane& lane, const ChunkRequest
   const uint8_t* reached = host_blocks > 0 ? lane.reach({host_pages, host_blocks * block_size}) : nullptr;
   std::vector<CountedPage> pages;
   chunk.direct.each(chunk.count, [&](uint32_t block) {
-    expect(direct != nullptr && direct->first == chunk.first && block < direct->verdicts.size() &&
-               direct->verdicts[block] != kernels::kRejected,
+    expect(direct != nullptr && direct->partition == chunk.partition && direct->first == chunk.first &&
+               block < direct->verdicts.size() && direct->verdicts[block] != kernels::kRejected,
            "accepted a rejected block");
     pages.push_back({{direct->buffer.get() + block * block_size, block}, direct->verdicts[block]});
   });
@@ -143,7 +178,7 @@ std::vector<Scan::CountedPage> Scan::gather_pages(Lane& lane, const ChunkRequest
   size_t offset = 0;
   chunk.host.each(chunk.count, [&](uint32_t block) {
     // The backend counts the rows of host blocks itself; a fill needs them, and needs to know that all are sound.
-    const bool may_fill = cache_ && chunk.may_fill && chunk.whole.has(block);
+    const bool may_fill = tables_[chunk.partition].cache && chunk.may_fill && chunk.whole.has(block);
     const uint32_t rows =
         may_fill ? kernels::count_lines({host_pages + offset, engine_.block_size}, 0, 1) : kernels::kBadLines;
     pages.push_back({{reached + std::exchange(offset, offset + block_size), block}, rows});
@@ -154,6 +189,8 @@ std::vector<Scan::CountedPage> Scan::gather_pages(Lane& lane, const ChunkRequest
 }
 
 std::optional<Range> Scan::fill(Worker& worker, const ChunkRequest& chunk, std::span<const CountedPage> pages) {
+  std::optional<Cache::View>& cache = tables_[chunk.partition].cache;
+  if (!cache || !chunk.may_fill || chunk.lsn == 0) return std::nullopt;
   RangeRows rows{chunk.first, chunk.count, chunk.lsn, {}, std::vector<uint32_t>(chunk.count + 1)};
   std::vector<kernels::PageRef> whole;
   for (const auto& [page, count] : pages) {
@@ -165,7 +202,31 @@ std::optional<Range> Scan::fill(Worker& worker, const ChunkRequest& chunk, std::
   }
   if (whole.empty()) return std::nullopt;
   std::partial_sum(rows.first_rows.begin(), rows.first_rows.end(), rows.first_rows.begin());
-  return fill_range(worker, *cache_, program_, std::move(rows), whole, engine_.block_size);
+  return fill_range({worker, *cache, program_}, std::move(rows), whole, engine_.block_size);
+}
+
+bool Scan::serve(Worker& worker, const ChunkRequest& chunk, ChunkInput& input) {
+  for (uint32_t i = 0, shift = 0; i < std::max(chunk.bundled, 1U); ++i) {
+    auto& [request, cache] = tables_[chunk.partition + i];
+    if (!cache) return false;
+    std::vector<Range> ranges = chunk.bundled > 0
+                                    ? cache->serve(0, request.block_count, chunk.bundled_lsns[i], chunk.cached)
+                                    : cache->serve(chunk.first, chunk.count, chunk.lsn, chunk.cached);
+    if (ranges.empty()) return false;
+    for (Range& range : ranges) {
+      const bool is_inside = chunk.bundled == 0 || range.rows->first + range.rows->count <= request.block_count;
+      if (!is_inside || !follow_paths({worker, *cache, program_}, range)) return false;
+      input.ranges.push_back(std::move(range));
+      input.shifts.push_back(shift);
+    }
+    shift += request.block_count;
+  }
+  return true;
+}
+
+bool Scan::mend(Worker& worker, uint32_t column, uint64_t count, const Control& control) {
+  std::optional<Cache::View>& cache = tables_[0].cache;
+  return cache && mender_.add({worker, *cache, program_}, column, count, control);
 }
 
 void Scan::inject_faults(const ChunkRequest& chunk) const {
@@ -180,25 +241,20 @@ Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* dir
                  Tray& tray, TrayHolding& holding) {
   const Clock::time_point start = Clock::now();
   ChunkResult& result = tray.result;
-  result.drain = false;
-  result.rows = result.fed = result.bytes = result.marked = 0;
-  result.scanned = 0;
+  clear_output(result);
   inject_faults(chunk);
 
   ChunkInput input{chunk.first, chunk.count, engine_.block_size, engine_.device->traits().match_budget,
                    chunk.wants_trial};
   input.cached = &chunk.cached;
-  if (chunk.cached.count(0, chunk.count) > 0) {
-    if (cache_) input.ranges = cache_->serve(chunk);
-    if (input.ranges.empty()) return Status::kRevoked;
-  }
+  input.is_again = chunk.is_again;
+  if (chunk.cached.count(0, chunk.count) > 0 && !serve(worker, chunk, input)) return Status::kRevoked;
   const std::vector<CountedPage> pages = gather_pages(*worker.lane, chunk, direct, host_pages);
 
   // What has just been decoded for the cache is not decoded again.
   BlockSet filled;
   filled.clear(chunk.count);
-  if (std::optional<Range> range =
-          cache_ && chunk.may_fill && chunk.lsn != 0 ? fill(worker, chunk, pages) : std::nullopt) {
+  if (std::optional<Range> range = fill(worker, chunk, pages)) {
     for (const BlockRun run : range->rows->held) filled.add_range(run.begin, run.end);
     input.ranges.push_back(std::move(*range));
     input.cached = &filled;
@@ -213,8 +269,10 @@ Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* dir
     input.page_rows += std::min(rows, positions_per_block(engine_.block_size));
   }
 
-  const Status status = evaluate_chunk(
-      worker, program_, input, {job_.get(), kept_, leaders_ ? &*leaders_ : nullptr, request_.ordered, tray, holding});
+  // A row that runs again may have been counted among the leaders already.
+  Leaders* leaders = leaders_ && !chunk.is_again ? &*leaders_ : nullptr;
+  const Status status =
+      evaluate_chunk(worker, program_, input, {job_.get(), kept_, leaders, request_.ordered, tray, holding});
   result.scanned += direct_rows - filled_rows;
   result.kernel_ns = nanoseconds_since(start);
   return status;

@@ -1,7 +1,11 @@
-// One participant's scan of one table: the engine's side of a chunk's two exchanges.
+// One participant's scan of one table, or of partitions: the engine's side of a chunk's two exchanges.
 #pragma once
 
+#include <deque>
+
+#include "engine/cache/mender.h"
 #include "engine/exec/engine.h"
+#include "engine/exec/evaluate.h"
 #include "engine/exec/leaders.h"
 
 namespace millrace::engine {
@@ -9,6 +13,7 @@ namespace millrace::engine {
 // The direct blocks of a chunk between its exchanges: a private copy on the device, and the kernel's verdicts.
 struct ReadChunk {
   ChunkBuffers::Lease buffer;
+  uint32_t partition;
   uint32_t first;
   std::vector<uint16_t> verdicts;  // for each block of the chunk
 };
@@ -18,7 +23,7 @@ class Scan {
   Scan(Engine& engine, const Control& control, std::shared_ptr<Job> job, Lane& lane);
 
   const ScanRequest& request() const { return request_; }
-  uint32_t list_cached(std::span<CachedRun> out) const { return cache_ ? cache_->list(out) : 0; }
+  uint32_t list_cached(std::span<CachedRun> out) const;
 
   // A checked copy of what the backend asks for.
   std::unique_ptr<ChunkRequest> take(const ChunkRequest& shared, Verb verb) const;
@@ -31,7 +36,15 @@ class Scan {
   Status run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* direct, const uint8_t* host_pages, Tray& tray,
              TrayHolding& holding);
 
+  // As Verb::kMend. False if the cache has no room.
+  bool mend(Worker& worker, uint32_t column, uint64_t count, const Control& control);
+
  private:
+  struct Table {
+    ScanRequest request;
+    std::optional<Cache::View> cache = {};
+  };
+
   struct CountedPage {
     kernels::PageRef page;
     uint32_t rows;
@@ -40,6 +53,9 @@ class Scan {
   std::vector<CountedPage> gather_pages(Lane& lane, const ChunkRequest& chunk, const ReadChunk* direct,
                                         const uint8_t* host_pages) const;
   std::optional<Range> fill(Worker& worker, const ChunkRequest& chunk, std::span<const CountedPage> pages);
+  void take_bundle(const ChunkRequest& shared, ChunkRequest& chunk) const;
+  // False if any of the chunk's cached blocks is gone.
+  bool serve(Worker& worker, const ChunkRequest& chunk, ChunkInput& input);
   void inject_faults(const ChunkRequest& chunk) const;
 
   Engine& engine_;
@@ -48,7 +64,8 @@ class Scan {
   const DeviceProgram program_;
   std::shared_ptr<Job> fed_job_;
   KeptRows* kept_ = nullptr;  // of one of the two jobs
-  std::optional<Cache::View> cache_;
+  std::deque<Table> tables_;
+  Mender mender_;
   std::optional<Leaders> leaders_;
 };
 

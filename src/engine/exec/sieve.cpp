@@ -84,6 +84,8 @@ bool Sieve::allocate(uint64_t limit, Lane& lane, Budget& budget) {
   work_.span_count = 1;
   work_.marks = marks.in(base);
   work_.counters = counters.in(base);
+  // A group whose test would make a string is kept for the backend to test.
+  work_.arena = {nullptr, 0, &work_.counters->arena_bytes};
   lane.zero(base, zeroed);
   lane.upload(views.in(base), host_views.data(), host_views.size() * sizeof(kernels::CachedColumn));
   return true;

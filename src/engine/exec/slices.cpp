@@ -26,14 +26,15 @@ Status Slices::run(Worker& worker, Tray& tray, TrayHolding& holding) {
 
   const Clock::time_point start = Clock::now();
   ChunkResult& result = tray.result;
-  result.drain = false;
-  result.rows = result.fed = result.bytes = result.marked = 0;
+  clear_output(result);
   const uint32_t positions = positions_per_block(engine_.block_size);
   ChunkInput input{0, round_up(count, positions) / positions, engine_.block_size, engine_.device->traits().match_budget,
                    false};
   input.slice = {all.first + size_t{first} * all.row_words, all.row_words, count};
-  const Status status = evaluate_chunk(worker, program_, input,
-                                       {job_.get(), kept_, leaders_ ? &*leaders_ : nullptr, true, tray, holding});
+  input.is_again = *reinterpret_cast<const uint8_t*>(&tray.request.is_again) != 0;
+  const Status status =
+      evaluate_chunk(worker, program_, input,
+                     {job_.get(), kept_, leaders_ && !input.is_again ? &*leaders_ : nullptr, true, tray, holding});
   result.kernel_ns = std::chrono::nanoseconds(Clock::now() - start).count();
   return status;
 }

@@ -9,6 +9,7 @@ std::shared_ptr<Job> Workspace::open_leg(LegRequest request) {
   validate(request);
   if (request.continues == 0) {
     gathering_ = std::make_shared<Gathering>(JobRequest{request.memory, request.expected_groups, 1, 0, {}});
+    gathering_->answers = answers_;
     if (request.row.count > 0)
       gathering_->rows =
           std::make_shared<KeptRows>(request.row, 0, budget_, std::make_shared<std::atomic<int64_t>>(request.memory));

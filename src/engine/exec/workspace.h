@@ -16,7 +16,7 @@ class Workspace {
     uint64_t count = 0;
   };
 
-  explicit Workspace(Budget& budget) : budget_(budget) {}
+  explicit Workspace(Budget& budget) : budget_(budget), answers_(std::make_shared<AnswerBook>(budget)) {}
 
   std::shared_ptr<Job> open_leg(LegRequest request);
   // `collect` is null for a stage that keeps rows. After Status::kUnfitResult it may be tried again.
@@ -24,6 +24,7 @@ class Workspace {
   Outcome keep(uint32_t number, RowShape shape, uint64_t count, std::span<const uint8_t> buffer, Worker& worker);
   Outcome index(uint32_t number, IndexRequest request, Lane& lane);
   Outcome arrange(uint32_t number, ArrangeRequest request, Lane& lane);
+  AnswerBook& answers() { return *answers_; }
   void drop(uint32_t number);
   std::shared_ptr<const KeptRows> rows(uint64_t number) const;
 
@@ -31,6 +32,7 @@ class Workspace {
   Outcome add(uint32_t number, const Made& made);
 
   Budget& budget_;
+  const std::shared_ptr<AnswerBook> answers_;
   std::shared_ptr<Gathering> gathering_;
   std::map<uint64_t, std::shared_ptr<const KeptRows>> rows_;
   std::map<uint32_t, std::shared_ptr<const JoinIndex>> indexes_;

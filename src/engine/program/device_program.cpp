@@ -51,4 +51,16 @@ std::string DeviceProgram::constant_image(Operand operand) const {
   return "'" + std::string(reinterpret_cast<const char*>(bytes_.data()) + offset_of(word), size_of(word));
 }
 
+std::vector<std::string> DeviceProgram::path_of(const Column& column) const {
+  std::vector<std::string> steps;
+  if (column.path == 0) return steps;
+  const auto* table = reinterpret_cast<const Word*>(bytes_.data() + offset_of(constant(column.path)));
+  expect(table[0] > 0, "path");
+  for (const Word text : std::span(table + 1, table[0])) {
+    expect(!is_special(text) && size_of(text) >= sizeof(PathStep), "path");
+    steps.emplace_back(reinterpret_cast<const char*>(table) + offset_of(text), size_of(text));
+  }
+  return steps;
+}
+
 }  // namespace millrace::engine

@@ -19,6 +19,8 @@ class DeviceProgram {
   Word constant(Operand operand) const { return program_.constants[operand - kFirstConstant]; }
   // A constant's value as bytes, to be compared with another program's.
   std::string constant_image(Operand operand) const;
+  // Each of its steps as bytes; none if it has no path.
+  std::vector<std::string> path_of(const Column& column) const;
 
  private:
   Program program_;

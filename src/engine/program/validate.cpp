@@ -29,7 +29,7 @@ bool suits(Form form, Attribute attribute) {
     case Form::kDecimal:
     case Form::kWide:
     case Form::kPayload: return attribute.length == -1;
-    default: return form == Form::kVerbatim || form == Form::kPresence;
+    default: return form == Form::kVerbatim;
   }
 }
 
@@ -112,6 +112,9 @@ class Checker {
     expect(column.attribute < program_.attribute_count && suits(column.form, program_.attributes[column.attribute]),
            "column");
     expect(column.missing >= kFirstConstant, "missing value");
+    expect(column.path == 0 || (column.path >= kFirstConstant && column.form == Form::kPayload &&
+                                read(column.path, Shape::kTexts) == Shape::kTexts),
+           "path");
     read(column.missing, shape_of(column.form));
     expect(is_special(program_.constants[column.missing - kFirstConstant]) ||
                program_.constant_shapes[column.missing - kFirstConstant] == shape_of(column.form),
@@ -126,10 +129,35 @@ class Checker {
       if (signature.operands[i] == Shape::kAnything) passed = common_shape(passed, shape);
     }
     const bool takes_bits = (instruction.op >= Op::add && instruction.op <= Op::narrow) ||
-                            instruction.op == Op::float_to_integer || instruction.op == Op::wide_to_integer;
+                            instruction.op == Op::float_to_integer || instruction.op == Op::wide_to_integer ||
+                            instruction.op == Op::text_to_integer;
     expect(!takes_bits || (instruction.immediate >= 1 && instruction.immediate <= 64), "integer width");
     expect(signature.result != Shape::kCell || instruction.cell < program_.cell_count, "cell number");
     write(instruction.result, signature.result == Shape::kAnything ? passed : signature.result);
+  }
+
+  void check_load(const Instruction& instruction) {
+    expect(instruction.index < program_.column_count, "column number");
+    const Column& column = program_.columns[instruction.index];
+    const auto reading = static_cast<Reading>(instruction.immediate);
+    expect(reading == Reading::kValue ||
+               (column.path == 0 &&
+                (reading == Reading::kPresence || (reading == Reading::kStored && column.form == Form::kPayload))),
+           "reading");
+    expect(column.form != Form::kWide || reading != Reading::kValue || instruction.cell < program_.cell_count,
+           "cell number");
+    write(instruction.result, reading == Reading::kPresence ? Shape::kWord : shape_of(column.form));
+  }
+
+  void check_recall(const Instruction& instruction) {
+    expect(instruction.index < program_.question_count, "question number");
+    const Question& question = program_.questions[instruction.index];
+    read(instruction.operands[0], question.shape.answer);
+    for (uint32_t i = 0; i < question.shape.key_count; ++i) {
+      read(question.keys[i], question.shape.keys[i]);
+      expect(question.keys[i] != instruction.result, "result register");
+    }
+    write(instruction.result, question.shape.answer);
   }
 
   void check_probe(uint32_t index) {
@@ -170,17 +198,13 @@ class Checker {
     }
     expect(instruction.cell <= program_.cell_count && instruction.result < program_.register_count, "register number");
     if (is_scalar(instruction.op)) return check_scalar(instruction);
+    if (instruction.op == Op::recall) return check_recall(instruction);
     if (instruction.op >= Op::fork && instruction.op <= Op::rejoin) return check_fork(instruction);
     const bool only_reads = instruction.op == Op::load || instruction.op == Op::fetch;
     expect(only_reads || forks_.empty(), "inside a fork");
     expect(only_reads || !sunk_ || instruction.op == Op::store, "after the sink");
     switch (instruction.op) {
-      case Op::load: {
-        expect(instruction.index < program_.column_count, "column number");
-        const Form form = program_.columns[instruction.index].form;
-        expect(form != Form::kWide || instruction.cell < program_.cell_count, "cell number");
-        return write(instruction.result, shape_of(form));
-      }
+      case Op::load: return check_load(instruction);
       case Op::filter:
         expect(is_comparison(static_cast<Op>(instruction.immediate)) && instruction.operands[1] >= kFirstConstant,
                "filter");
@@ -263,7 +287,7 @@ void validate(const JobRequest& job) {
 }
 
 void validate(const ScanRequest& scan) {
-  expect(scan.segment_blocks > 0 && scan.map_page_blocks > 0, "geometry");
+  expect(scan.segment_blocks > 0 && scan.map_page_blocks > 0 && scan.partition_count <= kMaxPartitions, "geometry");
   expect(scan.transport <= TransportKind::kBuffered && std::memchr(scan.path, 0, sizeof scan.path) != nullptr, "scan");
   expect(is_boolean(scan.checksums) && is_boolean(scan.bypass_page_cache) && is_boolean(scan.use_cache) &&
              is_boolean(scan.eager_fill) && is_boolean(scan.modest_fill) && is_boolean(scan.ordered),
@@ -280,6 +304,15 @@ void validate(const Program& program, std::span<const uint8_t> bytes, std::span<
   expect(program.leader_count <= (program.sink == Sink::kRows || program.sink == Sink::kKeptRows ? kMaxLeaders : 0),
          "number of leaders");
   validate(program.output);
+  expect(
+      program.question_count <= (program.sink == Sink::kGroups || program.sink == Sink::kKeptRows ? kMaxQuestions : 0),
+      "number of questions");
+  for (const Question& question : std::span(program.questions, program.question_count)) {
+    const QuestionShape& shape = question.shape;
+    expect(question.answers < kMaxKept && shape.key_count <= kMaxQuestionKeys && is_value(shape.answer) &&
+               std::all_of(shape.keys, shape.keys + shape.key_count, is_value),
+           "question");
+  }
   for (uint32_t i = 0; i < program.constant_count; ++i)
     validate(program.constants[i], program.constant_shapes[i], bytes);
   for (const Attribute attribute : std::span(program.attributes, program.attribute_count)) {

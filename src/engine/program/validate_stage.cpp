@@ -45,6 +45,13 @@ void check(const GroupEquality& equality, const GroupShape& groups) {
   }
 }
 
+// Only pages and the cache have headers and paths.
+void expect_plain_loads(const Program& program) {
+  for (const Instruction& each : std::span(program.instructions, program.instruction_count))
+    expect(each.op != Op::load || static_cast<Reading>(each.immediate) != Reading::kStored, "reading");
+  for (const Column& column : std::span(program.columns, program.column_count)) expect(column.path == 0, "path");
+}
+
 void check_key(uint32_t column, Order order, const RowShape& rows) {
   expect(column < rows.count && order <= Order::kInterval && rows.columns[column] == shape_of(order), "key of rows");
 }
@@ -74,6 +81,7 @@ void validate(const SieveRequest& sieve, const Program& program, const GroupShap
              program.column_count <= kMaxGroupValues,
          "sieve");
   check(sieve.equality, groups);
+  expect_plain_loads(program);
   for (uint32_t i = 0; i < program.column_count; ++i)
     expect(checked_shape(sieve.values[i], groups) == shape_of(program.columns[i].form), "column of a sieve");
 }
@@ -84,6 +92,7 @@ void validate(const LegRequest& leg) {
 }
 
 void validate_source(const Program& program, const RowShape& rows) {
+  expect_plain_loads(program);
   for (const Column& column : std::span(program.columns, program.column_count))
     expect(column.attribute < rows.count && rows.columns[column.attribute] == shape_of(column.form), "column of rows");
 }

@@ -37,6 +37,9 @@ struct Worker {
   Scratch output;
   Scratch marks;
   Scratch fill;
+  Scratch arena;
+  Scratch wanted;
+  uint64_t arena_bytes;
 
   bool marks_are_clear = false;
 };

@@ -12,6 +12,7 @@ constexpr uint64_t kEngineOwns = UINT64_MAX;
 
 // A scan's program and requests in the mailbox, in the engine and on the device, with the connection itself.
 constexpr size_t kScanBytes = 256 << 10;
+constexpr size_t kPartitionBytes = 1 << 10;
 constexpr size_t kCopiesOfConstants = 3;
 
 uint32_t flight_of(const Request& request) { return is_about_chunk(request.verb) ? request.index : kTrayCount; }
@@ -209,7 +210,9 @@ Job& Session::job() {
 
 bool Session::hold_program() {
   const size_t constants = std::min(mailbox_->control.program.constant_bytes, kMaxConstantBytes);
-  return control_holding_.at_least(kScanBytes + (job_ ? kControlBytes : 0) + kCopiesOfConstants * constants);
+  const size_t partitions = std::min(mailbox_->control.scan.partition_count, kMaxPartitions);
+  return control_holding_.at_least(kScanBytes + partitions * kPartitionBytes + (job_ ? kControlBytes : 0) +
+                                   kCopiesOfConstants * constants);
 }
 
 Session::Answer Session::begin_scan(Verb verb, Lane& lane) {
@@ -269,6 +272,9 @@ Session::Answer Session::work_on_stage(const Request& request, Worker& worker) {
     }
     case Verb::kIndexRows: return answer(workspace_.index(request.index, control.index, lane));
     case Verb::kArrange: return answer(workspace_.arrange(request.index, control.arrange, lane));
+    case Verb::kAnswer:
+      return {workspace_.answers().add(request.index, request.value, control.data, lane) ? Status::kOk
+                                                                                         : Status::kTooLarge};
     default: workspace_.drop(request.index); return {};
   }
 }
@@ -304,6 +310,15 @@ Session::Answer Session::control(const Request& request, Worker& worker) {
     case Verb::kBeginSieve:
     case Verb::kSift:
     case Verb::kDrain: return work_on_groups(request.verb, worker);
+    case Verb::kMend: {
+      std::unique_lock lock(mutex_);
+      const std::shared_ptr<Scan> scan = scan_;
+      lock.unlock();
+      expect(scan != nullptr, "values outside a scan");
+      return unless(
+          control_holding_.at_least(kControlBytes) && scan->mend(worker, request.index, request.value, control),
+          Status::kTooLarge);
+    }
     case Verb::kEvict: return {Status::kOk, engine_.cache.evict(control.scan.table)};
     case Verb::kListCache:
       return {Status::kOk, engine_.cache.describe(request.value, data_as<CachedColumnInfo>(control))};

@@ -12,8 +12,6 @@ Form form_in_stage(Shape shape) {
   return shape == Shape::kWord ? Form::kInteger : shape == Shape::kCell ? Form::kCell : Form::kPayload;
 }
 
-bool is_constant(uint32_t id) { return id >= Value::kConstant; }
-
 }  // namespace
 
 Value Builder::add_constant(Constant constant, Repr repr) {
@@ -41,17 +39,30 @@ Value Builder::constant(Encoded value, Repr repr) {
 
 Value Builder::table(Shape shape, std::span<const Word> words, std::span<const uint8_t> bytes) {
   const size_t size = sizeof(Word) + words.size_bytes() + round_up(bytes.size(), 8);
-  for (uint32_t i = 0; bytes.empty() && i < constants_.size(); ++i) {
-    const auto* other = constants_[i].shape == shape ? as<const Word>(&bytes_[offset_of(constants_[i].word)]) : nullptr;
-    if (other != nullptr && shape == Shape::kTable && std::ranges::equal(std::span(other + 1, *other), words))
-      return {Value::kConstant + i};
-  }
-  if (!has_room_for(size)) return {};
-  const Word word = offset_word(bytes_.size(), sizeof(Word));
+  if (size > kMaxConstantBytes) return {};
+  const uint32_t start = bytes_.size();
   auto* to = as<Word>(bytes_.extend(size));
   *to = static_cast<Word>(words.size());
   std::ranges::copy(bytes, as<uint8_t>(std::ranges::copy(words, to + 1).out));
-  return add_constant({word, shape}, kBigint);
+  for (uint32_t i = 0; i < constants_.size(); ++i) {
+    if (constants_[i].shape != shape || std::memcmp(&bytes_[offset_of(constants_[i].word)], to, size) != 0) continue;
+    bytes_.truncate(start);
+    return {Value::kConstant + i};
+  }
+  if (has_room_for(0)) return add_constant({offset_word(start, sizeof(Word)), shape}, kBigint);
+  bytes_.truncate(start);
+  return {};
+}
+
+Value Builder::texts(std::span<const Bytes> texts, bool ends_in_null) {
+  Vec<Word> words;
+  Vec<uint8_t> bytes;
+  for (const Bytes text : texts) {
+    words.add(offset_word((1 + texts.size() + ends_in_null) * sizeof(Word) + bytes.size(), text.size));
+    std::memcpy(bytes.extend(text.size), text.data, text.size);
+  }
+  if (ends_in_null) words.add(kNull);
+  return table(Shape::kTexts, words, bytes);
 }
 
 Value Builder::unfilled_table(Shape shape, size_t size) {
@@ -70,7 +81,8 @@ std::optional<Word> Builder::word_of(Value value) const {
 std::optional<Bytes> Builder::bytes_of(Value value) const {
   if (!value.is_constant() || word_of(value)) return std::nullopt;
   const Word word = constants_[value.id - Value::kConstant].word;
-  return Bytes{&bytes_[offset_of(word)], size_of(word)};
+  return Bytes{static_cast<uint8_t*>(std::memcpy(palloc(size_of(word)), &bytes_[offset_of(word)], size_of(word))),
+               size_of(word)};
 }
 
 uint32_t Builder::use(Value value) {
@@ -131,17 +143,50 @@ Value Builder::to_wide(Value value) {
   return constant(Encoded{0, Bytes{as<const uint8_t>(&cell), sizeof cell}}, kWide);
 }
 
-Value Builder::load(Column column, Value missing, Repr repr) {
+Value Builder::load(Column column, Value missing, Repr repr, Reading reading) {
   if (!missing) return {};
   column.missing = kFirstConstant + (missing.id - Value::kConstant);
   const auto same = [&](const Column& other) {
     return other.attribute == column.attribute && other.form == column.form && other.type == column.type &&
-           other.scale == column.scale;
+           other.scale == column.scale && other.path == column.path;
   };
   auto index = static_cast<uint16_t>(std::ranges::find_if(columns_, same) - columns_.begin());
   if (index == columns_.size()) columns_.add(column);
   if (index == kMaxColumns) refuse({Refusal::kColumns});
-  return add({Op::load, 0, index, {filler(), filler(), filler()}}, repr, true);
+  return add({Op::load, static_cast<uint8_t>(reading), index, {filler(), filler(), filler()}}, repr, true);
+}
+
+Value Builder::follow_path(Value document, std::span<const Bytes> steps, bool is_null_if_absent) {
+  const Step* source = document && !document.is_constant() ? &steps_[document.id] : nullptr;
+  if (source != nullptr && source->op == Op::jsonb_found && is_null_if_absent && !is_constant(source->operands[0]))
+    source = &steps_[source->operands[0]];
+  if (source == nullptr || source->op != Op::load || columns_[source->index].type == InvalidOid)
+    return apply(Op::jsonb_path, document.repr, {document, texts(steps)});
+
+  Column column = columns_[source->index];
+  Vec<Bytes> path;
+  if (column.path != 0) {
+    const auto* earlier = as<const Word>(&bytes_[offset_of(constants_[column.path - kFirstConstant].word)]);
+    for (const Word text : std::span(earlier + 1, *earlier))
+      path.add({as<const uint8_t>(earlier) + offset_of(text), size_of(text)});
+  }
+  for (const Bytes step : steps) path.add(step);
+  const Value table = texts(path);
+  if (!table) return {};
+  column.path = kFirstConstant + (table.id - Value::kConstant);
+  return load(column, {Value::kConstant + (column.missing - kFirstConstant)}, document.repr);
+}
+
+Value Builder::recall(uint16_t answers, std::span<const Value> keys, Value attempt) {
+  Assert(keys.size() <= kMaxQuestionKeys);
+  PendingQuestion question{answers, {static_cast<uint8_t>(keys.size()), {}, attempt.repr.shape()}, {}};
+  for (size_t i = 0; i < keys.size(); ++i) {
+    question.shape.keys[i] = keys[i].repr.shape();
+    question.keys[i] = use(keys[i]);
+  }
+  const auto index = static_cast<uint16_t>(questions_.add_once(question));
+
+  return add({Op::recall, 0, index, {attempt.id, filler(), filler()}}, attempt.repr, true);
 }
 
 Value Builder::load_from_stage(uint16_t number, Repr repr) {
@@ -154,6 +199,7 @@ void describe_stage(Program& program) {
   program.attribute_count = 0;
   for (Column& column : std::span(program.columns, program.column_count)) {
     column.form = form_in_stage(shape_of(column.form));
+    column.path = 0;
     if (column.form == Form::kPayload) program.attributes[column.attribute] = {-1, 1};
     if (column.form == Form::kCell) program.attributes[column.attribute].length = sizeof(Cell);
     program.attribute_count = std::max(program.attribute_count, column.attribute + 1U);
@@ -294,146 +340,6 @@ uint32_t Builder::accumulate(uint32_t tag, Accumulate kind, Value argument, Orde
 void Builder::aggregate() {
   sink_ = Sink::kGroups;
   add({Op::aggregate, 0, 0, {filler(), filler(), filler()}}, kBigint, false);
-}
-
-// Calls visit(step) for each step whose result this one reads.
-template <class Visit>
-void Builder::each_operand(uint32_t step, Visit visit) const {
-  const auto offer = [&](uint32_t id) {
-    if (!is_constant(id)) visit(id);
-  };
-  const Step& reader = steps_[step];
-  std::ranges::for_each(reader.operands, offer);
-  if (reader.op == Op::probe) {
-    const PendingJoin& join = joins_[reader.immediate];
-    std::for_each_n(join.keys.begin(), join.join.key_count, offer);
-  } else if (reader.op == Op::aggregate) {
-    for (const Gathered& key : group_keys_) offer(key.value);
-    for (const Gathered& accumulator : accumulators_) offer(accumulator.value);
-  }
-}
-
-// Gives each step that is needed a register, from its result until its last reader.
-class Builder::Allocation {
- public:
-  Allocation(const Builder& builder, Program& program) : builder_(builder), program_(program) {
-    const uint32_t count = builder.steps_.size();
-    last_use_ = static_cast<uint32_t*>(palloc0(count * sizeof(uint32_t)));
-    registers_ = static_cast<uint8_t*>(palloc0(count));
-    for (uint32_t step = count; step-- > 0;) {
-      const Op op = builder.steps_[step].op;
-      if (op == Op::probe || op == Op::emit || op == Op::aggregate) last_use_[step] = count;
-      if (!is_needed(step)) continue;
-      builder.each_operand(step, [&](uint32_t source) {
-        // What a loop over duplicates reads from before its probe must survive every turn.
-        const bool crosses = std::ranges::any_of(builder.joins_, [&](const PendingJoin& join) {
-          return source < join.probe_step && join.probe_step < step;
-        });
-        last_use_[source] = std::max(last_use_[source], crosses ? count : step);
-      });
-    }
-  }
-
-  std::optional<Refusal::Cause> run() {
-    for (uint32_t step = 0; step < builder_.steps_.size(); ++step) {
-      if (!is_needed(step)) continue;
-      if (program_.instruction_count == kMaxInstructions) return Refusal::kInstructions;
-      program_.instructions[program_.instruction_count++] = lower(step);
-      if (program_.register_count + 2 * program_.cell_count > kMaxRegisters) return Refusal::kRegisters;
-    }
-    aim_at_rejoins();
-    return std::nullopt;
-  }
-
-  Operand operand(uint32_t id) const {
-    return is_constant(id) ? kFirstConstant + (id - Value::kConstant) : registers_[id];
-  }
-
- private:
-  bool is_needed(uint32_t step) const {
-    const Op op = builder_.steps_[step].op;
-    if (op == Op::settle || op == Op::rejoin) return last_use_[builder_.steps_[step].operands[2]] > 0;
-    return last_use_[step] > 0 || op == Op::filter || op == Op::contend || op == Op::match || op == Op::store;
-  }
-
-  void aim_at_rejoins() {
-    uint16_t ends[kMaxForkDepth] = {};
-    for (uint32_t at = program_.instruction_count, depth = 0; at-- > 0;) {
-      Instruction& instruction = program_.instructions[at];
-      if (instruction.op == Op::rejoin) ends[depth++] = at;
-      if (instruction.op == Op::settle) instruction.index = ends[depth - 1];
-      if (instruction.op == Op::fork) --depth;
-    }
-  }
-
-  uint8_t take_register() {
-    const auto index = static_cast<uint32_t>(std::countr_one(busy_));
-    busy_ |= uint64_t{1} << index;
-    program_.register_count = std::max(program_.register_count, index + 1);
-    return index;
-  }
-
-  Instruction lower(uint32_t number) {
-    const Step& step = builder_.steps_[number];
-    Instruction instruction{step.op, 0, step.immediate, 0, {}, step.index};
-    std::ranges::transform(step.operands, instruction.operands, [&](uint32_t id) { return operand(id); });
-    const auto free_operands = [&] {
-      builder_.each_operand(number, [&](uint32_t source) {
-        if (last_use_[source] == number) busy_ &= ~(uint64_t{1} << registers_[source]);
-      });
-    };
-    // An operator reads a row's operands before it writes that row's result, so they may share a register.
-    if (is_scalar(step.op)) free_operands();
-    if (last_use_[number] > 0) instruction.result = registers_[number] = take_register();
-    if (step.op == Op::probe) {
-      const PendingJoin& pending = builder_.joins_[step.immediate];
-      Join& join = program_.joins[step.immediate] = pending.join;
-      join.candidate = instruction.result;
-      join.progress = take_register();
-      for (uint32_t i = 0; i < join.key_count; ++i) join.keys[i] = operand(pending.keys[i]);
-    }
-    if (!is_scalar(step.op)) free_operands();
-
-    const bool writes_cell = is_scalar(step.op)
-                                 ? signature_of(step.op).result == Shape::kCell
-                                 : step.op == Op::load && builder_.columns_[step.index].form == Form::kWide;
-    if (writes_cell) instruction.cell = program_.cell_count++;
-    return instruction;
-  }
-
-  const Builder& builder_;
-  Program& program_;
-  uint32_t* last_use_;
-  uint8_t* registers_;
-  uint64_t busy_ = 0;
-};
-
-void Builder::finish(Program& program) {
-  if (output_.size() > kMaxColumns) refuse({Refusal::kColumns});
-  if (group_keys_.size() > kMaxGroupKeys) refuse({Refusal::kGroupKeys});
-  if (accumulators_.size() > kMaxAccumulators) refuse({Refusal::kAccumulators});
-  if (refusal_) return;
-  Assert(forks_.empty());
-  Allocation allocation(*this, program);
-  if (const std::optional<Refusal::Cause> limit = allocation.run()) return refuse({*limit});
-  program.sink = sink_;
-  program.leader_count = leader_count_;
-  program.join_count = joins_.size();
-  program.constant_bytes = bytes_.size();
-  for (const Constant& constant : constants_) {
-    program.constant_shapes[program.constant_count] = constant.shape;
-    program.constants[program.constant_count++] = constant.word;
-  }
-  for (const Column& column : columns_) program.columns[program.column_count++] = column;
-  for (const Shape shape : output_) program.output.columns[program.output.count++] = shape;
-  for (const Gathered& key : group_keys_) {
-    program.group.keys[program.group.key_count] = key.shape;
-    program.group_keys[program.group.key_count++] = allocation.operand(key.value);
-  }
-  for (const Gathered& each : accumulators_) {
-    program.group.accumulators[program.group.accumulator_count] = each.accumulator;
-    program.arguments[program.group.accumulator_count++] = allocation.operand(each.value);
-  }
 }
 
 }  // namespace millrace

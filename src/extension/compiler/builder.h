@@ -28,19 +28,28 @@ struct JoinKey {
 
 class Builder {
  public:
+  // The program will never run, so its tables need not be worked out.
+  bool is_only_planned = false;
   Value constant(Encoded value, Repr repr);
   Value constant(Word word, Repr repr = kBigint) { return constant(Encoded{word}, repr).literal(); }
-  // `bytes` follow the words, and are what the offsets of a Shape::kTexts refer to.
-  Value table(Shape shape, std::span<const Word> words, std::span<const uint8_t> bytes = {});
+  Value table(std::span<const Word> words) { return table(Shape::kTable, words, {}); }
+  Value texts(std::span<const Bytes> texts, bool ends_in_null = false);
   // Takes the room of a table of that many bytes, for a program that will never run.
   Value unfilled_table(Shape shape, size_t size);
   std::optional<Word> word_of(Value value) const;
+  // A copy, since the builder's own moves as it gains constants.
   std::optional<Bytes> bytes_of(Value value) const;
 
   Value apply(Op op, Repr result, std::initializer_list<Value> operands, int immediate = 0);
   // A decimal as a wide numeric. Any other value stays as it is.
   Value to_wide(Value value);
-  Value load(Column column, Value missing, Repr repr);
+  Value load(Column column, Value missing, Repr repr, Reading reading = Reading::kValue);
+  // As jsonb_path. If the document is a table's, the result is a column of its own. Only with `is_null_if_absent` may
+  // it be absent where the document is NULL.
+  Value follow_path(Value document, std::span<const Bytes> steps, bool is_null_if_absent);
+  // As Op::recall.
+  Value recall(uint16_t answers, std::span<const Value> keys, Value attempt);
+  uint32_t question_count() const { return questions_.size(); }
   // A column of an earlier stage. The finished program then needs describe_stage().
   Value load_from_stage(uint16_t number, Repr repr);
   void filter(Value condition);
@@ -132,6 +141,14 @@ class Builder {
     uint32_t match_step;
   };
 
+  struct PendingQuestion {
+    uint16_t answers;
+    QuestionShape shape;
+    std::array<uint32_t, kMaxQuestionKeys> keys;
+
+    bool operator==(const PendingQuestion&) const = default;
+  };
+
   struct Gathered {
     uint32_t tag;
     uint32_t value;
@@ -144,7 +161,11 @@ class Builder {
   class Allocation;
 
   Value add_constant(Constant constant, Repr repr);
+  // `bytes` follow the words, and are what the offsets of a Shape::kTexts refer to.
+  Value table(Shape shape, std::span<const Word> words, std::span<const uint8_t> bytes);
+  void drop_unread_documents(Program& program) const;
   Value add(Step step, Repr repr, bool reuse);
+  static bool is_constant(uint32_t id) { return id >= Value::kConstant; }
   static uint32_t bucket_of(const Step& step);
   void add_outcome(Op op, Value condition, int truths, Value result);
   Repr unify(std::span<Outcome> outcomes);
@@ -163,6 +184,7 @@ class Builder {
   size_t unfilled_bytes_ = 0;
   Vec<Column> columns_;
   Vec<PendingJoin> joins_;
+  Vec<PendingQuestion> questions_;
   uint32_t matched_ = 0;
   Sink sink_ = Sink::kRows;
   uint32_t leader_count_ = 0;

@@ -1,7 +1,7 @@
 #include "extension/compiler/compiler.h"
 
-#include "extension/compiler/functions.h"
 #include "extension/compiler/lists.h"
+#include "extension/compiler/lowerings.h"
 
 extern "C" {
 #include "access/htup_details.h"
@@ -9,6 +9,7 @@ extern "C" {
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 }
@@ -20,13 +21,16 @@ Repr repr_of_expression(const void* expression) {
   return repr_of(exprType(static_cast<const Node*>(expression)), exprTypmod(static_cast<const Node*>(expression)));
 }
 
-Form form_for(Repr& repr, Use use, int16 length) {
-  if (use == Use::kPresence) {
-    repr = kBoolean;
-    return Form::kPresence;
-  }
-  if (use == Use::kPassOn && length == -1) repr = {Repr::kVerbatim, 0, length};
-  return repr.form();
+// `missing` is what a tuple too short for the attribute holds.
+Value load_column(Builder& builder, Column column, Repr repr, Use use, int16 length, NullableDatum missing) {
+  if (use == Use::kAsStored && length == -1) repr = {Repr::kVerbatim, 0, length};
+  column.form = repr.form();
+  column.scale = repr.scale;
+  const Value constant = builder.constant(encode(missing, repr), repr);
+  if (use == Use::kPresence) return builder.load(column, constant, kBoolean, Reading::kPresence);
+  if (use == Use::kPassOn && repr.kind == Repr::kText && missing.isnull)
+    return builder.load(column, constant, {Repr::kVerbatim, 0, length}, Reading::kStored);
+  return builder.load(column, constant, repr);
 }
 
 }  // namespace
@@ -35,9 +39,38 @@ Value Compiler::compile(Expr* expression, const Scope* scope, Use use) {
   check_stack_depth();
   CHECK_FOR_INTERRUPTS();
   if (builder_.refusal()) return {};
-  const Value value = is_constant(expression) ? literal(expression) : dispatch(expression, scope, use);
+  const uint32_t first_operand = operands_.size();
+  const bool is_literal = is_constant(expression);
+  Value value = is_literal ? literal(expression) : dispatch(expression, scope, use);
+  if (const bool wants_rescue = std::exchange(wants_rescue_, false); questions_ != nullptr) {
+    if (!is_literal && (!value || wants_rescue) && !builder_.refusal())
+      value = ask(expression, scope, value, first_operand);
+    operands_.truncate(first_operand);
+    if (use == Use::kCompute) operands_.add({expression, scope, case_operand_.id, value});
+  }
   if (!value) builder_.refuse({Refusal::kExpression, expression});
   return value;
+}
+
+Value Compiler::ask(Expr* expression, const Scope* scope, Value attempt, uint32_t first_operand) {
+  const Repr repr = repr_of(exprType(as_node(expression)), -1);
+  // The last of a program's questions are kept for those that it cannot do without.
+  if (attempt && (attempt.repr != repr || builder_.question_count() >= kMaxQuestions / 2)) return attempt;
+  const std::optional<Formula> formula = formula_for(expression);
+  if (!formula) return attempt;
+  Vec<Value> keys;
+  Vec<Repr> reprs;
+  for (Expr* input : items<Expr>(formula->inputs)) {
+    const Forked* known =
+        std::ranges::find(operands_.begin() + first_operand, operands_.end(), input, &Forked::expression);
+    keys.add(known != operands_.end() && builder_.is_at_hand(known->value) ? known->value : compile(input, scope));
+    if (!keys.last()) return {};
+    reprs.add(keys.last().repr);
+  }
+  const std::optional<uint16_t> answers = questions_->number_of(formula->expression, reprs, repr);
+  if (!answers) return attempt;
+  if (!attempt) asked_.add({expression, formula->inputs});
+  return builder_.recall(*answers, keys, attempt ? attempt : builder_.constant(Encoded{kUnfit}, repr));
 }
 
 void Compiler::roll_back(Builder::Mark mark) {
@@ -85,6 +118,7 @@ Value Compiler::dispatch(Expr* expression, const Scope* scope, Use use) {
                                : Value{};
     case T_PlaceHolderVar: return compile(castNode(PlaceHolderVar, expression)->phexpr, scope, use);
     case T_RelabelType: return relabel(castNode(RelabelType, expression), scope, use);
+    case T_CoerceViaIO: return via_text(castNode(CoerceViaIO, expression), scope);
     case T_FuncExpr:
       return call(castNode(FuncExpr, expression)->funcid, castNode(FuncExpr, expression)->args, expression, scope);
     case T_OpExpr:
@@ -114,6 +148,10 @@ Value Compiler::literal(Expr* expression) {
     return builder_.constant(value ? encode(*value, repr) : Encoded{kFirstLateValue + *late}, repr);
   }
   const NullableDatum value{castNode(Const, expression)->constvalue, castNode(Const, expression)->constisnull};
+  // A function that takes any type gets a literal as it was written.
+  if (castNode(Const, expression)->consttype == UNKNOWNOID && !value.isnull)
+    return builder_.constant(encode({CStringGetTextDatum(DatumGetCString(value.value)), false}, {Repr::kText}),
+                             {Repr::kText});
   const Encoded encoded = encode(value, repr);
   if (encoded.word == kUnfit) return {};
   if (repr.kind == Repr::kWide && encoded.bytes) {
@@ -129,7 +167,7 @@ Value Compiler::variable(const Var* variable, const Scope* scope, Use use) {
   if (variable->varno == OUTER_VAR) {
     return compile(items<TargetEntry>(scope->below->plan->targetlist)[variable->varattno - 1]->expr, scope->below, use);
   }
-  Repr repr = repr_of_expression(variable);
+  const Repr repr = repr_of_expression(variable);
   if (variable->varno == INNER_VAR) {
     InnerLayout& layout = inner_[scope->join];
     const uint32_t index = layout.attributes.add_once(variable->varattno);
@@ -142,33 +180,39 @@ Value Compiler::variable(const Var* variable, const Scope* scope, Use use) {
   if (variable->varattno <= 0) return {};
   if (relation_ != nullptr) return column(variable->varattno, use);
   const auto number = static_cast<uint16_t>(planned_columns_.add_once({variable->varno, variable->varattno}));
-  const Form form = form_for(repr, use, get_typlen(variable->vartype));
-  return builder_.load({0, number, 0, form, repr.scale}, builder_.constant(kNull), repr);
+  return load_column(builder_, {variable->vartype, number, 0, {}, 0}, repr, use, get_typlen(variable->vartype),
+                     {0, true});
 }
 
 Value Compiler::column(AttrNumber attribute, Use use) {
   TupleDesc description = RelationGetDescr(relation_);
   const FormData_pg_attribute* stored = TupleDescAttr(description, attribute - 1);
-  Repr repr = repr_of(stored->atttypid, stored->atttypmod);
-  const Form form = form_for(repr, use, stored->attlen);
   NullableDatum missing{};
   missing.value = getmissingattr(description, attribute, &missing.isnull);
-  if (form == Form::kPresence) missing.value = BoolGetDatum(true);
-  return builder_.load({stored->atttypid, static_cast<uint16_t>(attribute - 1), 0, form, repr.scale},
-                       builder_.constant(encode(missing, repr), repr), repr);
+  return load_column(builder_, {stored->atttypid, static_cast<uint16_t>(attribute - 1), 0, {}, 0},
+                     repr_of(stored->atttypid, stored->atttypmod), use, stored->attlen, missing);
+}
+
+Value Compiler::via_text(CoerceViaIO* cast, const Scope* scope) {
+  const Value value = compile(cast->arg, scope);
+  const Oid from = getBaseType(exprType(as_node(cast->arg)));
+  const Value result = value ? lower::via_text(builder_, value, from, cast->resulttype) : Value{};
+  wants_rescue_ = value.repr.kind == Repr::kText || from == DATEOID;
+  return result;
 }
 
 Value Compiler::call(Oid function, List* arguments, Expr* whole, const Scope* scope) {
   const Function* found = find_function(function);
   if (found == nullptr) return {};
-  std::array<Value, 3> values;
-  size_t count = 0;
+  Vec<Value> values;
   for (Expr* argument : items<Expr>(arguments)) {
-    if (!(values[count++] = compile(argument, scope))) return {};
+    values.add(compile(argument, scope));
+    if (!values.last()) return {};
   }
+  wants_rescue_ = found->coverage == Coverage::kMostValues;
   return found->lower(
-      *found,
-      {builder_, {values.data(), count}, exprInputCollation(as_node(whole)), repr_of(exprType(as_node(whole)), -1)});
+      *found, {builder_, values, exprInputCollation(as_node(whole)), repr_of(exprType(as_node(whole)), -1), arguments,
+               IsA(whole, FuncExpr) && castNode(FuncExpr, whole)->funcvariadic});
 }
 
 Value Compiler::relabel(const RelabelType* expression, const Scope* scope, Use use) {
@@ -287,7 +331,7 @@ Value Compiler::null_aware(OpExpr* expression, const Scope* scope) {
   if (function == nullptr) return {};
   const Value both[] = {compile(items<Expr>(expression->args)[0], scope),
                         compile(items<Expr>(expression->args)[1], scope)};
-  const Value same = function->lower(*function, {builder_, both, expression->inputcollid, kBoolean});
+  const Value same = function->lower(*function, {builder_, both, expression->inputcollid, kBoolean, expression->args});
   if (IsA(expression, NullIfExpr)) return either(Op::choose, same, builder_.constant(kNull, both[0].repr), both[0]);
   const auto is_null = [&](Value value) { return builder_.apply(Op::is_null, kBoolean, {value}); };
   return builder_.apply(Op::coalesce, kBoolean,
@@ -299,7 +343,12 @@ Value Compiler::any_or_all(ScalarArrayOpExpr* expression, const Scope* scope) {
   set_sa_opfuncid(expression);
   const Function* function = find_function(expression->opfuncid);
   Expr* array = items<Expr>(expression->args)[1];
-  if (function == nullptr || !is_row_independent(array)) return {};
+  if (function == nullptr) return {};
+  if (!is_row_independent(array)) {
+    const Value both[] = {compile(items<Expr>(expression->args)[0], scope), compile(array, scope)};
+    return lower::among_elements(*function, {builder_, both, expression->inputcollid, kBoolean, expression->args},
+                                 expression->useOr);
+  }
   ListTest test{function,
                 expression->inputcollid,
                 expression->useOr,

@@ -3,6 +3,7 @@
 
 #include "extension/compiler/builder.h"
 #include "extension/compiler/late_values.h"
+#include "extension/compiler/questions.h"
 
 namespace millrace {
 
@@ -28,6 +29,7 @@ struct Scope {
 enum class Use : uint8_t {
   kCompute,
   kPassOn,    // the value only goes to the backend, so a column may stay as it is stored
+  kAsStored,  // it must, and cannot come from the cache
   kPresence,  // only whether it is NULL matters
 };
 
@@ -52,10 +54,17 @@ struct TopRows {
 class Compiler {
  public:
   // Without a relation, as in the planner, every Var is taken for a column.
-  Compiler(LateValues& late_values, Relation relation) : late_values_(&late_values), relation_(relation) {}
+  Compiler(LateValues& late_values, Relation relation) : late_values_(&late_values), relation_(relation) {
+    builder_.is_only_planned = relation == nullptr;
+  }
   // Without late values, the device computes whatever is not a Const.
   Compiler(LateValues* late_values, StageColumns& columns, Relation relation = nullptr)
       : late_values_(late_values), relation_(relation), stage_(&columns) {}
+
+  // From now on, what the device lacks becomes a question.
+  void ask_through(Questions& questions) { questions_ = &questions; }
+  // Those that every row which reaches them has to have answered, each with its inputs.
+  std::span<const Formula> asked() const { return asked_; }
 
   Builder& builder() { return builder_; }
   InnerLayout& inner(uint32_t join) { return inner_[join]; }
@@ -87,6 +96,9 @@ class Compiler {
   Value variable(const Var* variable, const Scope* scope, Use use);
 
   Value literal(Expr* expression);
+  // `attempt` is the device's own value, if it has one for most rows.
+  Value ask(Expr* expression, const Scope* scope, Value attempt, uint32_t first_operand);
+  Value via_text(CoerceViaIO* cast, const Scope* scope);
   Value call(Oid function, List* arguments, Expr* whole, const Scope* scope);
   Value relabel(const RelabelType* expression, const Scope* scope, Use use);
   Value logic(const BoolExpr* expression, const Scope* scope);
@@ -109,6 +121,10 @@ class Compiler {
   InnerLayout inner_[kMaxJoins];
   Vec<const Node*> known_to_read_row_;
   Vec<Forked> forked_;
+  Questions* questions_ = nullptr;
+  Vec<Formula> asked_;
+  Vec<Forked> operands_;       // of the nodes that are being compiled, so that a question need not compile them again
+  bool wants_rescue_ = false;  // the node just compiled gives up on some values that PostgreSQL has a result for
 };
 
 }  // namespace millrace

@@ -12,6 +12,7 @@ namespace {
 using namespace lower;
 using enum Op;
 using enum Order;
+using enum Coverage;
 
 template <class Enum>
 constexpr int number(Enum value) {
@@ -43,6 +44,12 @@ constexpr int number(Enum value) {
   {prefix##MUL, floating, float_multiply}, {prefix##DIV, floating, float_divide}
 #define ONE_FLOAT(prefix)                                              \
   FLOATS(prefix), {prefix##UM, plain, float_negate}, {prefix##UP, identity}, {prefix##ABS, plain, float_absolute}
+
+#define TRIMS(prefix, ends) {prefix##_TEXT, trim, {}, ends}, {prefix##_TEXT_TEXT, trim, {}, ends, kMostValues}
+#define MATCHES(prefix)                                                                                             \
+  {prefix##ICLIKE, ilike, {}, 0, kMostValues}, {prefix##ICNLIKE, ilike, {}, kNegated, kMostValues},                 \
+  {prefix##REGEXEQ, regex, {}, 0, kMostValues}, {prefix##REGEXNE, regex, {}, kNegated, kMostValues},                \
+  {prefix##ICREGEXEQ, regex, {}, kCaseless, kMostValues}, {prefix##ICREGEXNE, regex, {}, kCaseless | kNegated, kMostValues}
 
 constexpr Function kUnsorted[] = {
   COMPARISONS(F_BOOL, kWord), EQUALITY(F_OID, , comparison, kWord), EQUALITY(F_CHAR, , comparison, kWord),
@@ -104,6 +111,13 @@ constexpr Function kUnsorted[] = {
   {F_SUBSTR_TEXT_INT4, lower::text, text_from, kCharacters}, {F_SUBSTR_TEXT_INT4_INT4, lower::text, text_from_for, kCharacters},
   {F_SUBSTRING_BYTEA_INT4, lower::text, text_from}, {F_SUBSTRING_BYTEA_INT4_INT4, lower::text, text_from_for},
   {F_SUBSTR_BYTEA_INT4, lower::text, text_from}, {F_SUBSTR_BYTEA_INT4_INT4, lower::text, text_from_for},
+  {F_STRPOS, lower::text, text_position, kCharacters | kCollated}, {F_POSITION_TEXT_TEXT, lower::text, text_position, kCharacters | kCollated},
+  {F_SPLIT_PART, lower::text, text_part, kCharacters | kCollated}, {F_REPLACE, lower::text, text_replace, kCharacters | kCollated},
+  {F_TEXTCAT, plain, concatenate}, {F_BYTEACAT, plain, concatenate}, {F_CONCAT, concat},
+  {F_TEXT_BOOL, text_of_boolean}, {F_VARCHAR_VARCHAR_INT4_BOOL, varchar_typmod},
+  TRIMS(F_BTRIM, kTrimStart | kTrimEnd), TRIMS(F_LTRIM, kTrimStart), TRIMS(F_RTRIM, kTrimEnd),
+  {F_LOWER_TEXT, change_case, {}, 0, kMostValues}, {F_UPPER_TEXT, change_case, {}, 1, kMostValues},
+  MATCHES(F_TEXT), MATCHES(F_BPCHAR), {F_REGEXP_LIKE_TEXT_TEXT, regex, {}, 0, kMostValues},
   {F_LEFT, lower::text, text_left, kCharacters}, {F_RIGHT, lower::text, text_right, kCharacters},
 
   COMPARISONS(F_DATE_, kWord), COMPARISONS(F_TIME_, kWord), COMPARISONS(F_INTERVAL_, Order::kInterval),
@@ -132,6 +146,38 @@ constexpr Function kUnsorted[] = {
   {F_DATE_PART_TEXT_TIMESTAMP, extract, {}, kTimestamp}, {F_DATE_PART_TEXT_TIMESTAMPTZ, extract, {}, kTimestamptz},
   {F_DATE_PART_TEXT_TIME, extract, {}, kTime},
   {F_DATE_TRUNC_TEXT_TIMESTAMP, date_trunc, {}, kTimestamp}, {F_DATE_TRUNC_TEXT_TIMESTAMPTZ, date_trunc, {}, kTimestamptz},
+  {F_DATE_TRUNC_TEXT_TIMESTAMPTZ_TEXT, date_trunc, {}, kTimestamptz, kMostValues},
+  {F_TIMEZONE_TEXT_TIMESTAMPTZ, at_time_zone, timestamp_to_local, 0, kMostValues},
+  {F_TIMEZONE_TEXT_TIMESTAMP, at_time_zone, timestamp_to_utc, 0, kMostValues},
+  {F_DATE_BIN_INTERVAL_TIMESTAMP_TIMESTAMP, plain, timestamp_bin, 0, kMostValues},
+  {F_DATE_BIN_INTERVAL_TIMESTAMPTZ_TIMESTAMPTZ, plain, timestamp_bin, 0, kMostValues},
+  {F_TO_CHAR_TIMESTAMP_TEXT, to_char, {}, kTimestamp, kMostValues}, {F_TO_CHAR_TIMESTAMPTZ_TEXT, to_char, {}, kTimestamptz, kMostValues},
+  {F_TO_TIMESTAMP_FLOAT8, from_epoch, {}, 0, kMostValues},
+  {F_INTERVAL_MUL, plain, interval_multiply}, {F_MUL_D_INTERVAL, swapped, interval_multiply}, {F_INTERVAL_DIV, plain, interval_divide},
+
+  {F_SQRT_FLOAT8, plain, float_root}, {F_DSQRT, plain, float_root}, {F_SQRT_NUMERIC, numeric, wide_root, 0, kMostValues},
+  {F_SIGN_FLOAT8, plain, float_sign}, {F_SIGN_NUMERIC, numeric_sign},
+  {F_WIDTH_BUCKET_FLOAT8_FLOAT8_FLOAT8_INT4, bucket, float_bucket, 0, kMostValues},
+  {F_WIDTH_BUCKET_NUMERIC_NUMERIC_NUMERIC_INT4, bucket, wide_bucket, 0, kMostValues},
+
+  {F_JSONB_OBJECT_FIELD, jsonb_field, jsonb_found}, {F_JSONB_OBJECT_FIELD_TEXT, jsonb_field, jsonb_text},
+  {F_JSONB_ARRAY_ELEMENT, jsonb_element, jsonb_found}, {F_JSONB_ARRAY_ELEMENT_TEXT, jsonb_element, jsonb_text},
+  {F_JSONB_EXTRACT_PATH, jsonb_extract, jsonb_found}, {F_JSONB_EXTRACT_PATH_TEXT, jsonb_extract, jsonb_text},
+  {F_JSONB_EXISTS, plain, jsonb_exists}, {F_JSONB_EXISTS_ANY, jsonb_keys, logical_or}, {F_JSONB_EXISTS_ALL, jsonb_keys, logical_and},
+  {F_JSONB_CONTAINS, jsonb_containment, {}, 0}, {F_JSONB_CONTAINED, jsonb_containment, {}, 1},
+  {F_JSONB_EQ, by_side, Op::equal, number(jsonb_differ), kMostValues}, {F_JSONB_NE, by_side, not_equal, number(jsonb_differ), kMostValues},
+  {F_NUMERIC_JSONB, plain, jsonb_to_wide, 0, kMostValues}, {F_BOOL_JSONB, plain, jsonb_to_boolean, 0, kMostValues},
+  {F_INT2_JSONB, jsonb_cast, wide_to_integer, 0, kMostValues}, {F_INT4_JSONB, jsonb_cast, wide_to_integer, 0, kMostValues},
+  {F_INT8_JSONB, jsonb_cast, wide_to_integer, 0, kMostValues}, {F_FLOAT4_JSONB, jsonb_cast, wide_to_float, 0, kMostValues},
+  {F_FLOAT8_JSONB, jsonb_cast, wide_to_float, 0, kMostValues},
+
+  {F_ARRAYOVERLAP, arrays, array_overlap}, {F_ARRAYCONTAINS, arrays, array_contains}, {F_ARRAYCONTAINED, arrays, array_contains, 1},
+  {F_CARDINALITY, plain, array_count},
+
+  EQUALITY(F_NETWORK_, , comparison, kBytes), INEQUALITY(F_NETWORK_, , by_side, inet_compare),
+  {F_NETWORK_SUB, plain, inet_relation, number(Subnet::kWithin)}, {F_NETWORK_SUBEQ, plain, inet_relation, number(Subnet::kWithinOrEqual)},
+  {F_NETWORK_SUP, swapped, inet_relation, number(Subnet::kWithin)}, {F_NETWORK_SUPEQ, swapped, inet_relation, number(Subnet::kWithinOrEqual)},
+  {F_NETWORK_OVERLAP, plain, inet_relation, number(Subnet::kOverlaps)},
 };
 // clang-format on
 

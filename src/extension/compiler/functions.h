@@ -10,7 +10,14 @@ struct Call {
   std::span<const Value> arguments;
   Oid collation;
   Repr result;
+  const List* expressions = NIL;  // of the arguments, unless the second is an element of a list
+  bool is_variadic = false;       // the last is an array that stands for its elements
+
+  Oid type_of(int argument) const;
 };
+
+// Whether the device hands back values that are common enough to be worth asking PostgreSQL about.
+enum class Coverage : uint8_t { kAllValues, kMostValues };
 
 struct Function;
 using Lowering = Value (*)(const Function&, const Call&);
@@ -20,6 +27,7 @@ struct Function {
   Lowering lower;
   Op op = Op::equal;
   int detail = 0;  // the lowering says what it means
+  Coverage coverage = Coverage::kAllValues;
 };
 
 const Function* find_function(Oid oid);

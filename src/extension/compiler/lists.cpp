@@ -39,7 +39,7 @@ Value word_list(Builder& builder, const Vec<NullableDatum>& elements, Repr eleme
   if (words.empty() && !has_null && !elements.empty()) words.add(kUnfit);
   std::ranges::sort(words);
   if (has_null) words.add(kNull);
-  return builder.table(Shape::kTable, words);
+  return builder.table(words);
 }
 
 Value text_list(Builder& builder, const Vec<NullableDatum>& elements, Repr repr, bool padded) {
@@ -58,14 +58,7 @@ Value text_list(Builder& builder, const Vec<NullableDatum>& elements, Repr repr,
   std::ranges::sort(texts, [](Bytes a, Bytes b) {
     return a.size != b.size ? a.size < b.size : std::memcmp(a.data, b.data, a.size) < 0;
   });
-  Vec<Word> words;
-  Vec<uint8_t> bytes;
-  for (const Bytes text : texts) {
-    words.add(offset_word((1 + texts.size() + has_null) * sizeof(Word) + bytes.size(), text.size));
-    std::memcpy(bytes.extend(text.size), text.data, text.size);
-  }
-  if (has_null) words.add(kNull);
-  return builder.table(Shape::kTexts, words, bytes);
+  return builder.texts(texts, has_null);
 }
 
 Value search(Builder& builder, const ListTest& test, Order order) {

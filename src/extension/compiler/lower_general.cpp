@@ -5,6 +5,7 @@
 extern "C" {
 #include "catalog/pg_type.h"
 #include "mb/pg_wchar.h"
+#include "nodes/nodeFuncs.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
@@ -14,9 +15,6 @@ namespace millrace {
 namespace {
 
 bool is_equality(Op op) { return op == Op::equal || op == Op::not_equal; }
-
-// With no collation PostgreSQL raises an error, which is then left to it.
-bool equals_by_bytes(Oid collation) { return OidIsValid(collation) && get_collation_isdeterministic(collation); }
 
 Value apply_to_all(const Call& call, Op op, int immediate) {
   const std::span<const Value> all = call.arguments;
@@ -29,7 +27,7 @@ Value trimmed(Builder& builder, Value text) {
   std::optional<Bytes> known = builder.bytes_of(text);
   if (!known) return builder.apply(Op::trim_padding, text.repr, {text});
   while (known->size > 0 && known->data[known->size - 1] == ' ') --known->size;
-  known->data = static_cast<uint8_t*>(std::memcpy(palloc(known->size), known->data, known->size));
+
   return builder.constant(Encoded{0, known}, text.repr);
 }
 
@@ -42,6 +40,10 @@ Value compare_numerics(Builder& builder, Op op, Value a, Value b) {
 }
 
 }  // namespace
+
+Oid Call::type_of(int argument) const { return getBaseType(exprType(items<Node>(expressions)[argument])); }
+
+bool equals_by_bytes(Oid collation) { return OidIsValid(collation) && get_collation_isdeterministic(collation); }
 
 std::optional<Comparison> comparison_of(Oid function, Oid collation) {
   const Function* found = find_function(function);
@@ -81,6 +83,16 @@ Value compare(Builder& builder, Comparison comparison, Value a, Value b) {
 namespace lower {
 
 Value plain(const Function& function, const Call& call) { return apply_to_all(call, function.op, function.detail); }
+
+Value swapped(const Function& function, const Call& call) {
+  return call.builder.apply(function.op, call.result, {call.arguments[1], call.arguments[0]}, function.detail);
+}
+
+Value by_side(const Function& function, const Call& call) {
+  const Value side =
+      call.builder.apply(static_cast<Op>(function.detail), kBigint, {call.arguments[0], call.arguments[1]});
+  return call.builder.apply(function.op, kBoolean, {side, call.builder.constant(0)});
+}
 
 Value identity(const Function& /*function*/, const Call& call) {
   return call.result.is_numeric() ? call.arguments[0] : call.arguments[0].as(call.result);

@@ -94,6 +94,23 @@ Value numeric_typmod(const Function& /*function*/, const Call& call) {
   return builder.apply(Op::wide_limit_digits, kWide, {builder.to_wide(rounded)}, std::min(limits->precision, 255));
 }
 
+Value numeric_sign(const Function& /*function*/, const Call& call) {
+  Builder& builder = call.builder;
+  const Value zero = builder.to_wide(builder.constant(0, decimal(0)));
+  return builder.apply(Op::wide_compare, decimal(0), {builder.to_wide(call.arguments[0]), zero});
+}
+
+Value bucket(const Function& function, const Call& call) {
+  Builder& builder = call.builder;
+  const Value first = builder.to_wide(call.arguments[1]);
+  const auto from_first = [&](Value value) {
+    return builder.apply(function.op == Op::wide_bucket ? Op::wide_subtract : Op::float_subtract, first.repr,
+                         {builder.to_wide(value), first});
+  };
+  return builder.apply(function.op, call.result,
+                       {from_first(call.arguments[0]), from_first(call.arguments[2]), call.arguments[3]});
+}
+
 Value numeric_round(const Function& function, const Call& call) {
   const Value places = call.arguments.size() == 2 ? call.arguments[1] : call.builder.constant(0);
   return round_to(call.builder, call.arguments[0], places, static_cast<Rounding>(function.detail));

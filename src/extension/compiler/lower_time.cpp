@@ -1,11 +1,13 @@
 // Lowerings of functions of dates, times and intervals.
 
 #include "extension/compiler/lowerings.h"
+#include "extension/compiler/time_format.h"
+#include "extension/compiler/zones.h"
 
 extern "C" {
 #include "datatype/timestamp.h"
 #include "parser/scansup.h"
-#include "pgtime.h"
+
 #include "utils/datetime.h"
 }
 
@@ -14,44 +16,8 @@ namespace {
 
 constexpr Repr kIntervalRepr{Repr::kInterval};
 
-// The session's time zone from 1800 to 2200, or from the beginning and to the end if it has one offset.
-std::span<const Word> session_zone() {
-  constexpr pg_time_t kEpoch = pg_time_t{POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE} * SECS_PER_DAY;
-  constexpr pg_time_t kReach = pg_time_t{200} * SECS_PER_YEAR;
-  constexpr size_t kMostWords = 2048;
-  static const pg_tz* known_zone = nullptr;  // zones are never unloaded
-  static Word words[kMostWords];
-  static size_t count = 0;
-  if (known_zone == session_timezone) return {words, count};
-
-  count = 0;
-  const auto add = [&](Word instant, long offset) {
-    words[count++] = instant;
-    words[count++] = offset * USECS_PER_SEC;
-  };
-  if (long offset = 0; pg_get_timezone_offset(session_timezone, &offset)) {
-    add(INT64_MIN, offset);
-    add(INT64_MAX, 0);
-  } else {
-    pg_time_t at = kEpoch - kReach;
-    for (long after = 0; at < kEpoch + kReach && count + 4 <= kMostWords;) {
-      const long announced = after;
-      int daylight = 0;
-      pg_time_t boundary = 0;
-      const int found = pg_next_dst_boundary(&at, &offset, &daylight, &boundary, &after, &daylight, session_timezone);
-      // Two changes at one instant would not fit the table.
-      if (found < 0 || (count > 0 && offset != announced)) break;
-      add((at - kEpoch) * USECS_PER_SEC, offset);
-      at = found == 0 ? kEpoch + kReach : boundary;
-    }
-    add((at - kEpoch) * USECS_PER_SEC, 0);
-  }
-  known_zone = session_timezone;
-  return {words, count};
-}
-
 Value zone_of(Builder& builder, Moment moment) {
-  return builder.table(Shape::kTable, moment == kTimestamptz ? session_zone() : std::span<const Word>());
+  return moment == kTimestamptz ? session_zone(builder) : no_zone(builder);
 }
 
 // By way of a timestamp without time zone.
@@ -162,8 +128,31 @@ Value extract(const Function& function, const Call& call) {
 Value date_trunc(const Function& function, const Call& call) {
   const std::optional<TimeField> field = field_named(call.builder, call.arguments[0], false);
   if (!field || field > TimeField::kMillennium) return {};
-  return call.builder.apply(Op::timestamp_truncate, call.result,
-                            {call.arguments[1], zone_of(call.builder, first_of(function))}, static_cast<int>(*field));
+  const Value zone = call.arguments.size() == 3 ? zone_named(call.builder, call.arguments[2])
+                                                : zone_of(call.builder, first_of(function));
+  return call.builder.apply(Op::timestamp_truncate, call.result, {call.arguments[1], zone}, static_cast<int>(*field));
+}
+
+Value at_time_zone(const Function& function, const Call& call) {
+  return call.builder.apply(function.op, call.result, {call.arguments[1], zone_named(call.builder, call.arguments[0])});
+}
+
+Value to_char(const Function& function, const Call& call) {
+  const std::optional<Bytes> format = call.builder.bytes_of(call.arguments[1]);
+  if (!format) return {};
+  return format_time(call.builder, convert(call.builder, call.arguments[0], first_of(function), kTimestamp), *format);
+}
+
+Value from_epoch(const Function& /*function*/, const Call& call) {
+  Builder& builder = call.builder;
+  constexpr double kEpoch = double{POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE} * SECS_PER_DAY;
+  const Value seconds =
+      builder.apply(Op::float_subtract, kBigint, {call.arguments[0], builder.constant(float_word(kEpoch))});
+  const Value micros =
+      builder.apply(Op::float_multiply, kBigint, {seconds, builder.constant(float_word(USECS_PER_SEC))});
+  // So few bits keep it from being taken for an infinity, and the conversion checks the rest of its range.
+  return builder.apply(Op::timestamp_to_local, call.result,
+                       {builder.apply(Op::float_to_integer, kBigint, {micros}, 63), no_zone(builder)});
 }
 
 }  // namespace millrace::lower

@@ -84,7 +84,7 @@ Compiled compile(const Recipe& recipe, LateValues& late_values) {
   Compiler compiler(late_values, recipe.relation);
   Builder& builder = compiler.builder();
   Layout layout{};
-  for (Expr* column : items<Expr>(recipe.unread)) compiler.compile(column, recipe.table_scope);
+
   add_filters(compiler, recipe.quals, recipe.table_scope);
   for (uint32_t i = 0; i < recipe.joins.size(); ++i) add_join(compiler, recipe.joins[i], compiler.inner(i));
   if (recipe.sink == Sink::kGroups) {

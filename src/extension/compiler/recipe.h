@@ -28,8 +28,8 @@ struct Recipe {
   const Scope* output_scope = nullptr;
   Use use = Use::kPassOn;
   const InnerLayout* table = nullptr;  // for Sink::kJoinTable, what the outputs must become
-  List* unread = NIL;                  // Vars that no instruction reads, and that the cache still fills
-  std::optional<TopRows> top = {};     // for Sink::kRows; left out of a program that it does not fit
+
+  std::optional<TopRows> top = {};  // for Sink::kRows; left out of a program that it does not fit
 };
 
 // How to read what a program puts out, and how to write what it joins against.

@@ -19,6 +19,8 @@ struct Refusal {
     kJoins,
     kGroupKeys,
     kAccumulators,
+    kQuestions,
+    kAnswers,  // not of a program, but of a question
   };
 
   Cause cause;

@@ -55,6 +55,7 @@ Repr repr_of(Oid type, int32 typmod) {
     case FLOAT8OID: return {Repr::kFloat8};
     case INTERVALOID: return {Repr::kInterval};
     case TEXTOID:
+    case JSONBOID:
     case VARCHAROID:
     case BPCHAROID:
     case BYTEAOID: return {Repr::kText};
@@ -67,6 +68,7 @@ Repr repr_of(Oid type, int32 typmod) {
       int16 length = 0;
       bool by_value = false;
       get_typlenbyval(type, &length, &by_value);
+      if (length == -1 && get_typstorage(type) != TYPSTORAGE_PLAIN) return {Repr::kText};
       return {by_value ? Repr::kInteger : Repr::kVerbatim, 0, length};
     }
   }

@@ -13,7 +13,7 @@ struct Repr {
     kFloat8,
     kDecimal,  // a numeric whose display scale is known when the query starts, as its mantissa
     kWide,
-    kText,  // text, varchar, char(n) and bytea, without the header
+    kText,  // text, and any other varlena that may have a short header, without its header
     kInterval,
     kVerbatim,  // any other type passed by reference
   };

@@ -1,5 +1,7 @@
 #include "extension/executor/engine_scan.h"
 
+#include "extension/executor/filler.h"
+
 namespace millrace {
 namespace {
 
@@ -44,8 +46,9 @@ EngineScan::EngineScan(Link& link, RoutedTable table, LateValues& late_values, c
       late_values_(late_values),
       recipe_(recipe),
       layout_(compiled.layout),
+      computed_(attributes_to_expand(*compiled.program)),
       memory_(CurrentMemoryContext),
-      router_(link, table, request, recipe.sink == Sink::kRows && !request.eager_fill),
+      router_(link, {&table, 1}, request, recipe.sink == Sink::kRows),
       progress_(table.relation, table.claims->block_count, *table.counters) {
   if (late_values.any_unset()) router_.pace().on_late_values_unset();
   table.counters->contests += compiled.program->leader_count > 0;
@@ -85,6 +88,8 @@ std::optional<FinishedChunk> EngineScan::next() {
       chunk = router_.next();
       reached_ = chunk && chunk->tray != nullptr ? chunk->tray->result.reached_late_values : 0;
     } while (chunk && chunk->comes_again);
+    if (chunk && chunk->tray != nullptr && chunk->tray->result.expandable && !std::exchange(has_wished_, true))
+      wish_for_expansion({&table_.relation, 1}, computed_);
     chunk ? progress_.update(table_.claims->next) : progress_.finish();
     return chunk;
   });

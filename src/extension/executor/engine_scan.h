@@ -55,7 +55,6 @@ class EngineScan {
   // For a pipeline, where one row handed back makes PostgreSQL build the inner sides again, or finish every group.
   void avoid_handing_back(double bytes_per_block, double matches_per_block);
   std::optional<Outlook> outlook() const { return router_.outlook(); }
-  uint32_t cached_blocks() const { return router_.cached_blocks(); }
 
  private:
   bool reload();
@@ -66,11 +65,13 @@ class EngineScan {
   LateValues& late_values_;
   const Recipe recipe_;
   const Layout layout_;
+  const Bitmapset* computed_;
   MemoryContext memory_;
   Router router_;
   Progress progress_;
   uint64_t reached_ = 0;
   bool is_reloadable_ = true;
+  bool has_wished_ = false;
 };
 
 }  // namespace millrace

@@ -3,6 +3,7 @@
 #include "extension/client/board.h"
 #include "extension/executor/fill.h"
 #include "extension/pg/settings.h"
+#include "extension/stats/history.h"
 
 extern "C" {
 #include "access/relation.h"
@@ -81,7 +82,7 @@ Filled fill_piece(const Wish& wish, BlockNumber first) {
   if (Link* link = compat::table_id(relation) == wish.table ? Link::open() : nullptr) {
     pgstat_report_activity(STATE_RUNNING, psprintf("caching table \"%s\"", RelationGetRelationName(relation)));
     PushActiveSnapshot(GetTransactionSnapshot());
-    filled = fill_cache(*link, relation, {wish.attribute_set(), false, first, kPieceBlocks});
+    filled = fill_cache(*link, relation, {wish.attribute_set(), false, wish.expands, first, kPieceBlocks});
     PopActiveSnapshot();
     link->close();
   }
@@ -91,13 +92,16 @@ Filled fill_piece(const Wish& wish, BlockNumber first) {
 
 bool meet(const Wish& wish) {
   Filled filled{0, 0};
-  while (filled.next) {
+  while (filled.next && !filled.lacks_room) {
     SetCurrentStatementStartTimestamp();
     StartTransactionCommand();
     filled = fill_piece(wish, *filled.next);
     CommitTransactionCommand();
   }
-  return filled.cached > wish.blocks / 2;
+  if (filled.lacks_room || filled.cached <= wish.blocks / 2) return false;
+  // Queries that were found futile for such values no longer are.
+  if (wish.expands) forget_history();
+  return true;
 }
 
 void leave(int /*code*/, Datum /*argument*/) {
@@ -128,6 +132,32 @@ void run_filler(TimestampTz ordered_at) {
   }
 }
 
+void credit(const Vec<Wish>& unmet, Cost saving) {
+  if (!settings::background_fill || !settings::use_cache) return;
+  Cost price = 0;
+  for (const Wish& wish : unmet) price += wish.price;
+  if (unmet.empty()) return;
+  const uint32_t account = cache_hint_key(std::ranges::max_element(unmet, {}, &Wish::price)->table, unmet[0].expands) %
+                           std::size(shared->accounts);
+
+  LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+  float& balance = shared->accounts[account];
+  balance = static_cast<float>(std::min(balance + saving, 2 * price));
+  if (balance >= price && !shared->is_busy()) {
+    shared->ordered_at = GetCurrentTimestamp();
+    shared->account = account;
+    shared->count = unmet.size();
+    std::ranges::copy(unmet, shared->wishes);
+    // The debt comes first, so that it stands if the filler fails.
+    if (start_filler()) {
+      balance = -kDebtInFills * static_cast<float>(price);
+    } else {
+      shared->ordered_at = 0;
+    }
+  }
+  LWLockRelease(shared->lock);
+}
+
 }  // namespace
 
 Bitmapset* Wish::attribute_set() const {
@@ -153,35 +183,33 @@ void create_filler() {
 }
 
 void credit_wishes(const List* wishes, Cost saving) {
-  if (!settings::background_fill || !settings::use_cache) return;
   Vec<Wish> unmet;
-  Cost price = 0;
   for (void* packed : items<void>(wishes)) {
-    const Wish& wish = unpack<Wish>(packed);
-    if (unmet.size() == std::size(shared->wishes) || wish.loss() <= 0) continue;
-    unmet.add(wish);
-    price += wish.price;
+    if (unmet.size() < std::size(shared->wishes) && unpack<Wish>(packed).loss() > 0) unmet.add(unpack<Wish>(packed));
   }
-  if (unmet.empty()) return;
-  const uint32_t account =
-      cache_hint_key(std::ranges::max_element(unmet, {}, &Wish::price)->table, 0) % std::size(shared->accounts);
+  credit(unmet, saving);
+}
 
-  LWLockAcquire(shared->lock, LW_EXCLUSIVE);
-  float& balance = shared->accounts[account];
-  balance = static_cast<float>(std::min(balance + saving, 2 * price));
-  if (balance >= price && !shared->is_busy()) {
-    shared->ordered_at = GetCurrentTimestamp();
-    shared->account = account;
-    shared->count = unmet.size();
-    std::ranges::copy(unmet, shared->wishes);
-    // The debt comes first, so that it stands if the filler fails.
-    if (start_filler()) {
-      balance = -kDebtInFills * static_cast<float>(price);
-    } else {
-      shared->ordered_at = 0;
-    }
+Bitmapset* attributes_to_expand(const Program& program) {
+  Bitmapset* attributes = nullptr;
+  for (const Instruction& each : std::span(program.instructions, program.instruction_count)) {
+    if (each.op == Op::load && static_cast<Reading>(each.immediate) == Reading::kValue &&
+        program.columns[each.index].form == Form::kPayload)
+      attributes = bms_add_member(attributes, program.columns[each.index].attribute + 1);
   }
-  LWLockRelease(shared->lock);
+  return attributes;
+}
+
+// Reading them once more costs what the scan has just spent, so the second such scan has paid for it.
+void wish_for_expansion(std::span<const Relation> tables, const Bitmapset* attributes) {
+  if (attributes == nullptr) return;
+  Vec<Wish> wishes;
+  for (Relation table : tables.first(std::min(tables.size(), std::size(shared->wishes)))) {
+    wishes.add({RelationGetRelid(table), compat::table_id(table), 0, 0, 1, true, {}});
+    for (int number = -1; (number = bms_next_member(attributes, number)) >= 0;)
+      wishes.last().add(static_cast<AttrNumber>(number));
+  }
+  credit(wishes, wishes.size() / 2.0);
 }
 
 }  // namespace millrace

@@ -123,6 +123,7 @@ bool Leaf::is_promising() const {
 
 RoutedTable Leaf::for_engine(bool may_stop) {
   RoutedTable table{relation(), node()->state->es_snapshot, &claims(), &counters, planned().family_blocks};
+  table.wants_stored_form = planned().wants_stored_form;
   if (!settings::adapts()) return table;
   table.rates = planned().rates;
   table.fill_blocks = planned().fill_blocks;

@@ -41,6 +41,7 @@ struct LeafPlan {
   uint64_t history_key;
   Outlook assumed;
   BlockNumber fill_blocks;  // as in RoutedTable
+  bool wants_stored_form;   // the same
   BlockNumber blocks = 0;
 };
 

@@ -79,6 +79,7 @@ class EngineRows {
         .relation = leaf_.relation(), .quals = leaf_.device_quals, .table_scope = scope, .output_scope = scope};
     if (const std::optional<Pruning> pruning = Pruning::of(*leaf_.node()); pruning && !leaf_.has_backend_quals())
       recipe.top = pruning->top_rows(*leaf_.node());
+    if (leaf_.planned().wants_stored_form) recipe.use = Use::kAsStored;
     switch (output) {
       case Output::kJoinTable: feed->side->end_in_table(recipe); break;
       case Output::kTargetList: recipe.outputs = expressions_of(plan->targetlist); break;

@@ -1,6 +1,7 @@
 #include "extension/pg/compat.h"
 
 extern "C" {
+#include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/xact.h"
 #include "catalog/pg_class.h"
@@ -12,6 +13,7 @@ extern "C" {
 #include "storage/bufmgr.h"
 #include "storage/fd.h"
 #include "utils/acl.h"
+#include "utils/datetime.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/pg_locale.h"
@@ -153,16 +155,6 @@ int disabled_nodes(const Path* /*path*/) { return 0; }
 void set_disabled_nodes(Path* /*path*/, int /*count*/) {}
 #endif
 
-bool prunes_at_run_time(const Plan* plan) {
-#if PG_VERSION_NUM >= 180000
-  const auto prunes = [](const auto* node) { return node->part_prune_index >= 0; };
-#else
-  const auto prunes = [](const auto* node) { return node->part_prune_info != nullptr; };
-#endif
-  return IsA(plan, Append) ? prunes(reinterpret_cast<const Append*>(plan))
-                           : prunes(reinterpret_cast<const MergeAppend*>(plan));
-}
-
 std::pair<JoinType, bool> as_left_join(JoinType type) {
 #if PG_VERSION_NUM >= 180000
   if (type == JOIN_RIGHT_SEMI) return {JOIN_SEMI, true};
@@ -217,6 +209,55 @@ bool walk(PlanState* node, bool (*walker)(PlanState*, void*), void* context) {
   return planstate_tree_walker_impl(node, walker, context);
 #else
   return planstate_tree_walker(node, reinterpret_cast<bool (*)()>(reinterpret_cast<void (*)()>(walker)), context);
+#endif
+}
+
+TIDBitmap* scan_into_bitmap(Relation index, Snapshot snapshot, std::span<ScanKeyData> keys) {
+  const int count = static_cast<int>(keys.size());
+#if PG_VERSION_NUM >= 180000
+  IndexScanDesc scan = index_beginscan_bitmap(index, snapshot, nullptr, count);
+#else
+  IndexScanDesc scan = index_beginscan_bitmap(index, snapshot, count);
+#endif
+  TIDBitmap* bitmap = tbm_create(work_mem * 1024L, nullptr);
+  index_rescan(scan, keys.data(), count, nullptr, 0);
+  index_getbitmap(scan, bitmap);
+  index_endscan(scan);
+  return bitmap;
+}
+
+void each_block_of(TIDBitmap* bitmap, void (*visit)(BlockNumber, void*), void* context) {
+#if PG_VERSION_NUM >= 180000
+  TBMPrivateIterator* blocks = tbm_begin_private_iterate(bitmap);
+  for (TBMIterateResult next; tbm_private_iterate(blocks, &next);) visit(next.blockno, context);
+  tbm_end_private_iterate(blocks);
+#else
+  TBMIterator* blocks = tbm_begin_iterate(bitmap);
+  while (const TBMIterateResult* next = tbm_iterate(blocks)) visit(next->blockno, context);
+  tbm_end_iterate(blocks);
+#endif
+}
+
+std::optional<std::optional<int>> zone_abbreviation(char* lower_case) {
+  int offset = 0;
+  pg_tz* zone = nullptr;
+#if PG_VERSION_NUM >= 160000
+  int type = 0;
+  DateTimeErrorExtra extra;
+  if (DecodeTimezoneAbbrev(0, lower_case, &type, &offset, &zone, &extra) != 0) type = DYNTZ;
+#else
+  const int type = DecodeTimezoneAbbrev(0, lower_case, &offset, &zone);
+#endif
+  if (type == TZ || type == DTZ) return offset;
+  if (type == DYNTZ) return std::optional<int>();
+  return std::nullopt;
+}
+
+void run_to_the_end(QueryDesc* query) {
+#if PG_VERSION_NUM >= 180000
+  ExecutorRun(query, ForwardScanDirection, 0);
+#else
+  ExecutorRun(query, ForwardScanDirection, 0, true);
 #endif
 }
 

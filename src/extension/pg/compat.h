@@ -16,6 +16,7 @@
 #include <new>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -27,6 +28,7 @@ extern "C" {
 #include "nodes/pathnodes.h"
 #include "storage/buf.h"
 #include "utils/relcache.h"
+#include "utils/snapshot.h"
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
 #endif
@@ -43,6 +45,8 @@ extern "C" {
 #endif
 
 struct Plan;
+struct ScanKeyData;
+struct TIDBitmap;
 struct PlanState;
 struct SetOp;
 struct QueryDesc;
@@ -66,8 +70,6 @@ List* distinct_clauses(PlannerInfo* root);
 // A custom path inherits the disabled nodes of the plans that it really runs.
 int disabled_nodes(const Path* path);
 void set_disabled_nodes(Path* path, int count);
-// Of an Append or a MergeAppend.
-bool prunes_at_run_time(const Plan* plan);
 // An inner, left, semi or anti join, and whether that takes swapping its sides.
 std::pair<JoinType, bool> as_left_join(JoinType type);
 
@@ -86,6 +88,14 @@ Node* mutate(Node* node, Node* (*mutator)(Node*, void*), void* context);
 bool walk(Query* query, bool (*walker)(Node*, void*), void* context);
 bool walk(PlanState* node, bool (*walker)(PlanState*, void*), void* context);
 
+TIDBitmap* scan_into_bitmap(Relation index, Snapshot snapshot, std::span<ScanKeyData> keys);
+// Calls visit(block, context), in order.
+void each_block_of(TIDBitmap* bitmap, void (*visit)(BlockNumber, void*), void* context);
+
+// What an abbreviation for a time zone stands for: seconds east of UTC, or nothing if that has changed over time.
+std::optional<std::optional<int>> zone_abbreviation(char* lower_case);
+
+void run_to_the_end(QueryDesc* query);
 // From now on, calls watch(query, count) before the executor is asked for `count` rows of a query, 0 meaning all.
 void watch_executor_runs(void (*watch)(const QueryDesc*, uint64 count));
 

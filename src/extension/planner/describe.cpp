@@ -116,6 +116,12 @@ Obstacle describe(const PlannerInfo* root, Refusal refusal) {
     case Refusal::kJoins: return past("joins");
     case Refusal::kGroupKeys: return past("grouping keys");
     case Refusal::kAccumulators: return past("accumulators");
+    case Refusal::kQuestions: return past("expressions that only PostgreSQL can evaluate");
+    case Refusal::kAnswers: {
+      const Obstacle obstacle = describe_culprit(root, refusal.culprit);
+      return {psprintf("%s, and has too many distinct inputs for PostgreSQL to be asked about each", obstacle.reason),
+              obstacle.remedy};
+    }
   }
   pg_unreachable();
 }

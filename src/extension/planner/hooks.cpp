@@ -12,6 +12,7 @@ extern "C" {
 #include "catalog/pg_extension.h"
 #include "commands/extension.h"
 #include "optimizer/paths.h"
+#include "optimizer/plancat.h"
 #include "optimizer/planner.h"
 #include "tcop/tcopprot.h"
 #include "utils/inval.h"
@@ -21,6 +22,7 @@ namespace millrace {
 namespace {
 
 planner_hook_type next_planner = nullptr;
+get_relation_info_hook_type next_info_hook = nullptr;
 set_rel_pathlist_hook_type next_rel_hook = nullptr;
 set_join_pathlist_hook_type next_join_hook = nullptr;
 create_upper_paths_hook_type next_upper_hook = nullptr;
@@ -38,9 +40,12 @@ PlannedStmt* plan_query(Query* query, const char* text, int options, ParamListIn
     const PlannerCall call{next_planner != nullptr ? next_planner : standard_planner, text, options, parameters};
     Query* copy = copy_for_whole(query, options);
     statement.wants_likely_cost = copy != nullptr;
-    plan = call.planner(query, text, options, parameters);
-    if (statement.has_our_nodes) finish_plan(plan, options);
-    if (copy != nullptr) offer_whole(plan, statement.likely_cost, copy, call);
+    plan = copy != nullptr ? plan_only_whole(copy, call) : nullptr;
+    if (plan == nullptr) {
+      plan = call.planner(query, text, options, parameters);
+      if (statement.has_our_nodes) finish_plan(plan, options);
+      if (copy != nullptr) offer_whole(plan, statement.likely_cost, copy, call);
+    }
   }
   PG_FINALLY();
   {
@@ -52,9 +57,15 @@ PlannedStmt* plan_query(Query* query, const char* text, int options, ParamListIn
   return plan;
 }
 
+void on_relation_info(PlannerInfo* root, Oid table, bool is_parent, RelOptInfo* rel) {
+  if (next_info_hook != nullptr) next_info_hook(root, table, is_parent, rel);
+  if (is_parent && statement.is_plain()) hide_partitions(root, rel);
+}
+
 void on_relation(PlannerInfo* root, RelOptInfo* rel, Index index, RangeTblEntry* entry) {
   if (next_rel_hook != nullptr) next_rel_hook(root, rel, index, entry);
-  if (entry->rtekind != RTE_RELATION || statement.is_plain()) return;
+  if (entry->rtekind != RTE_RELATION) return;
+  if (statement.is_plain()) return size_partitions(root, rel, entry);
   open_note(Step::kScan, root, rel);
   if (!settings::enabled) return note_obstacle({"millrace.enabled is off", "Set millrace.enabled to on."});
   add_scan_paths(root, rel, entry);
@@ -103,6 +114,7 @@ PlannedStmt* plan_with_notes(Inquiry& wanted, const char* text) {
 
 void install_planner_hooks() {
   next_planner = std::exchange(planner_hook, plan_query);
+  next_info_hook = std::exchange(get_relation_info_hook, on_relation_info);
   next_rel_hook = std::exchange(set_rel_pathlist_hook, on_relation);
   next_join_hook = std::exchange(set_join_pathlist_hook, on_join);
   next_upper_hook = std::exchange(create_upper_paths_hook, on_upper);

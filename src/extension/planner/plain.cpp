@@ -1,11 +1,19 @@
 #include "extension/planner/plain.h"
 
+#include "extension/compiler/functions.h"
 #include "extension/planner/level.h"
+#include "extension/query/partitions.h"
 
 extern "C" {
+#include "catalog/pg_class.h"
 #include "common/hashfn.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/pathnode.h"
+#include "optimizer/restrictinfo.h"
+#include "rewrite/rewriteManip.h"
+#include "utils/lsyscache.h"
 }
 
 namespace millrace {
@@ -28,11 +36,17 @@ bool study(Node* node, void* context) {
   Traits& traits = below.traits;
   traits.shape = hash_combine64(traits.shape, shape_of_node(node));
   ++traits.nodes;
-  traits.operators += IsA(node, OpExpr) || IsA(node, FuncExpr);
+  if (IsA(node, OpExpr) || IsA(node, FuncExpr)) {
+    ++traits.operators;
+    traits.has_foreign_call |= find_function(IsA(node, OpExpr) ? castNode(OpExpr, node)->opfuncid
+                                                               : castNode(FuncExpr, node)->funcid) == nullptr;
+  }
+  traits.has_foreign_call |= IsA(node, CoerceViaIO) || IsA(node, SubscriptingRef) || IsA(node, FieldSelect);
   if (IsA(node, RangeTblEntry)) {
     const auto* entry = castNode(RangeTblEntry, node);
     traits.shape = hash_combine64(traits.shape, entry->relid);
     traits.relations += entry->rtekind == RTE_RELATION;
+    traits.has_partitions |= entry->rtekind == RTE_RELATION && entry->relkind == RELKIND_PARTITIONED_TABLE;
     traits.has_work |= entry->rtekind == RTE_VALUES || entry->rtekind == RTE_CTE;
     // Which rows make a stage fail would tell of those that are hidden.
     if (entry->securityQuals != NIL || entry->security_barrier)
@@ -59,6 +73,46 @@ bool study(Node* node, void* context) {
 void add_traits(Traits& traits, Query* query) {
   Study top{traits, false};
   study(as_node(query), &top);
+}
+
+void hide_partitions(PlannerInfo* root, RelOptInfo* rel) {
+  RangeTblEntry* entry = root->simple_rte_array[rel->relid];
+  if (!entry->inh || entry->relkind != RELKIND_PARTITIONED_TABLE || entry->tablesample != nullptr) return;
+  entry->inh = false;
+  entry->relkind = RELKIND_RELATION;
+  rel->indexlist = rel->statlist = NIL;
+  rel->part_scheme = nullptr;
+  rel->boundinfo = nullptr;
+}
+
+void size_partitions(PlannerInfo* root, RelOptInfo* rel, RangeTblEntry* entry) {
+  const Oid table = entry->relid;
+  if (entry->relkind != RELKIND_RELATION || get_rel_relkind(table) != RELKIND_PARTITIONED_TABLE) return;
+  if (!IS_DUMMY_REL(rel)) {
+    auto* quals = static_cast<List*>(copyObjectImpl(extract_actual_clauses(rel->baserestrictinfo, false)));
+    ChangeVarNodes(as_node(quals), static_cast<int>(rel->relid), 1, 0);
+    query::Leaves leaves = query::leaves_of(table, quals, query::Pruning::kForGood);
+    within(root->planner_cxt,
+           [&] { std::ranges::copy(leaves.oids, statement.plain_traits->partitions.extend(leaves.oids.size())); });
+    if (contain_mutable_functions(as_node(quals))) leaves = query::leaves_of(table, quals, query::Pruning::kEstimate);
+    rel->pages = static_cast<BlockNumber>(std::min<double>(leaves.pages, MaxBlockNumber));
+    rel->tuples = leaves.tuples;
+
+    // The statistics of one partition say what share of the rows that pruning has left pass.
+    bool is_alike = OidIsValid(leaves.typical);
+    for (const Var* column : items<Var>(pull_var_clause(as_node(quals), PVC_RECURSE_PLACEHOLDERS)))
+      is_alike = is_alike && column->varattno > 0 &&
+                 get_attnum(leaves.typical, get_attname(table, column->varattno, false)) == column->varattno;
+    if (is_alike) entry->relid = leaves.typical;
+    for (RestrictInfo* clause : items<RestrictInfo>(rel->baserestrictinfo)) clause->norm_selec = -1;
+    rel->rows =
+        clamp_row_est(rel->tuples * clauselist_selectivity(root, rel->baserestrictinfo, 0, JOIN_INNER, nullptr));
+    entry->relid = table;
+    rel->pathlist = rel->ppilist = NIL;
+    add_path(rel, create_seqscan_path(root, rel, rel->lateral_relids, 0));
+  }
+  entry->inh = true;
+  entry->relkind = RELKIND_PARTITIONED_TABLE;
 }
 
 void swap_plain_settings() {

@@ -143,7 +143,8 @@ const TableScan* study_table(PlannerInfo* root, RelOptInfo* rel) {
                   kind_of(level_of(root), entry),
                   key,
                   settings::force ? Outlook::kLight : recall(key).value_or(untried),
-                  affordable_fill(rel->pages, width_of(entry->relid, columns))};
+                  affordable_fill(rel->pages, width_of(entry->relid, columns)),
+                  level_of(root).inspects_storage};
   }
   table_close(relation, NoLock);
   if (!obstacle) return facts_of(rel).table = scan;

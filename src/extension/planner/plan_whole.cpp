@@ -11,6 +11,7 @@
 #include "extension/stats/history.h"
 
 extern "C" {
+#include "access/table.h"
 #include "access/xact.h"
 #include "commands/extension.h"
 #include "common/hashfn.h"
@@ -18,6 +19,8 @@ extern "C" {
 #include "jit/jit.h"
 #include "miscadmin.h"
 #include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
+#include "utils/rel.h"
 }
 
 namespace millrace {
@@ -36,8 +39,10 @@ const char* obstacle_of(const Query* query, int options, const Traits& traits) {
 Cost planning_cost(const PlannedStmt* plan, const Traits& traits) {
   constexpr Cost kPerNodeAndRelation = 0.15;
   constexpr Cost kPerTable = 30;
+  constexpr Cost kPerPartition = 2;
   constexpr Cost kPerJoin = 4;
-  return kPerNodeAndRelation * traits.nodes * (1 + traits.relations) + kPerTable * list_length(plan->rtable) +
+  return kPerNodeAndRelation * traits.nodes * (1 + traits.relations) +
+         (traits.has_partitions ? kPerPartition : kPerTable) * list_length(plan->rtable) +
          kPerJoin * statement.joins_tried;
 }
 
@@ -54,12 +59,13 @@ bool is_star(const Plan* plan) {
     if (!is_plan_of(inner, kScanPlan)) return false;
     inner_blocks += blocks_of(inner);
   }
+  if (IsA(plan, Append)) return false;
   return !is_plan_of(plan, kSourcePlan) || inner_blocks <= kFarSmaller * blocks_of(plan);
 }
 
 // Whether one node of ours does it all, and leaves the backend a few rows. Stages would be no quicker, and such a node
 // is the better at rows that are handed back.
-bool leaves_little(const Plan* plan) {
+bool leaves_little(const Plan* plan, const Traits& traits) {
   constexpr double kFewRows = 10'000;
   bool is_cut = false;
   for (; IsA(plan, Limit) || IsA(plan, Sort) || IsA(plan, Agg) || IsA(plan, Unique) || IsA(plan, Gather) ||
@@ -70,7 +76,7 @@ bool leaves_little(const Plan* plan) {
   if (is_plan_of(plan, kAggregatePlan))
     return plan->plan_rows <= kFewRows && is_star(items<Plan>(castConstNode(CustomScan, plan)->custom_plans)[0]);
   // A scan for the first few rows has been weighed already, with the ties among them.
-  return is_cut && (IsA(plan, SeqScan) || is_plan_of(plan, kScanPlan));
+  return is_cut && !traits.has_foreign_call && (IsA(plan, SeqScan) || is_plan_of(plan, kScanPlan));
 }
 
 // As execCurrentOf() looks for one.
@@ -88,14 +94,116 @@ void decline(const char* what) {
       {{psprintf("it has %s", what), "Put the rest of the query in a statement of its own, as with CREATE TABLE AS."}});
 }
 
+uint64_t history_key(const Traits& traits) {
+  return hash_combine64(traits.shape, hash_combine64(MyDatabaseId, settings::work_mem));
+}
+
+// Under which it is remembered that a shape has won by far: with any estimates, for 0, or with these.
+uint64_t winning_key(uint64_t shape, uint64_t estimates) {
+  return hash_bytes_uint32_extended(settings::force, hash_combine64(shape, estimates));
+}
+
+// What PostgreSQL's own plan would depend on, roughly.
+uint64_t estimates_of(const query::WholeQuery& query, Cost cost) {
+  const auto roughly = [](double number) { return static_cast<uint64_t>(std::log2(std::max(number, 1.0))); };
+  uint64_t hash = hash_combine64(
+      roughly(cost), query.result.cut ? roughly(static_cast<double>(query.result.cut->count.value_or(0))) : 0);
+  for (const query::TableRel* table : query.tables) {
+    hash = hash_combine64(hash_combine64(hash, roughly(table->rows)), roughly(table->leaves.oids.size()));
+    for (const Oid oid : {table->oid, table->leaves.typical}) {
+      if (!OidIsValid(oid)) continue;
+      Relation relation = table_open(oid, NoLock);
+      hash = hash_combine64(hash, list_length(RelationGetIndexList(relation)));
+      table_close(relation, NoLock);
+    }
+  }
+  return hash | 1;
+}
+
+struct Forecast {
+  WholeCost cost;
+  bool may_end_early;
+  bool has_late_values;
+  uint64_t estimates;
+};
+
+// Nothing if the engine cannot do the whole query, or there is nothing in it that a scan alone would not do.
+std::optional<Forecast> forecast(const PlannedStmt* source, const Traits& traits, bool may_lose_order) {
+  MemoryContext planner_memory = CurrentMemoryContext;
+  return with_scratch_memory([&]() -> std::optional<Forecast> {
+    query::WholeQuery& query = *query::convert(source, traits.sorts, nullptr);
+    const bool is_scan = !query.has_work && !query.hindrance;
+    if (is_scan && (!may_lose_order || query.result.cut)) return std::nullopt;
+    WholeCost cost = query.hindrance ? WholeCost{} : whole_cost(query);
+    if (is_scan && !cost.asks && traits.partitions.size() <= 1) return std::nullopt;
+    cost.wishes = within(planner_memory, [&] { return static_cast<List*>(copyObjectImpl(cost.wishes)); });
+    if (!query.hindrance)
+      return Forecast{cost, query.may_end_early, query.has_late_values, estimates_of(query, cost.now)};
+    if (inquiry != nullptr) {
+      within(inquiry->memory, [&] {
+        query.hindrance->what != nullptr ? decline(query.hindrance->what)
+                                         : note_whole({describe(nullptr, query.hindrance->refusal)});
+      });
+    }
+    return std::nullopt;
+  });
+}
+
+bool is_available() {
+  return !compat::snapshots_can_be_too_old() && OidIsValid(get_extension_oid("pg_millrace", true));
+}
+
+// An execution locks them before it takes its snapshot, and the plan is made again when one of them changes.
+void depend_on(PlannedStmt* plan, std::span<const Oid> partitions) {
+  Alias* alias = makeAlias("partition", NIL);
+  for (const Oid partition : partitions) {
+    RangeTblEntry* entry = makeNode(RangeTblEntry);
+    entry->rtekind = RTE_RELATION;
+    entry->relid = partition;
+    entry->relkind = RELKIND_RELATION;
+    entry->rellockmode = AccessShareLock;
+    entry->eref = alias;
+    plan->rtable = lappend(plan->rtable, entry);
+    plan->relationOids = lappend_oid(plan->relationOids, partition);
+  }
+}
+
 }  // namespace
+
+PlannedStmt* plan_only_whole(Query* copy, const PlannerCall& call) {
+  if (inquiry != nullptr || copy->commandType != CMD_SELECT ||
+      (call.options & (CURSOR_OPT_FAST_PLAN | CURSOR_OPT_HOLD)) != 0)
+    return nullptr;
+  Traits traits;
+  add_traits(traits, copy);
+  const uint64_t key = history_key(traits);
+  if (!traits.has_partitions || !recall(winning_key(key, 0)) || recall(key) == Outlook::kFutile ||
+      IsolationIsSerializable() || !is_available())
+    return nullptr;
+  const auto [source, inlined] = plan_plainly(static_cast<Query*>(copyObjectImpl(copy)), call);
+  const std::optional<Forecast> whole = inlined.obstacle == nullptr ? forecast(source, inlined, true) : std::nullopt;
+  if (!whole || !recall(winning_key(key, whole->estimates))) return nullptr;
+
+  auto* plan = make<PlannedStmt>(*source);
+  const QueryPlan details{inlined.sorts, whole->has_late_values, false, false, key, whole->cost.now, HUGE_VAL, 0,
+                          call.options};
+  plan->planTree = make_query_plan(source->planTree, source, details, NIL, copy);
+  plan->planTree->startup_cost = plan->planTree->total_cost = whole->cost.now;
+  plan->jitFlags = PGJIT_NONE;
+  plan->rtable = list_copy(plan->rtable);
+  plan->relationOids = list_copy(plan->relationOids);
+  depend_on(plan, inlined.partitions);
+  return plan;
+}
 
 Query* copy_for_whole(Query* query, int options) {
   if (!settings::enabled || !settings::whole_queries || !enable_seqscan || !(settings::force || board().ready))
     return nullptr;
   Traits traits;
   add_traits(traits, query);
-  if (traits.relations == 0 || (traits.relations == 1 && !traits.has_work)) return nullptr;
+  if (traits.relations == 0 ||
+      (traits.relations == 1 && !traits.has_work && !traits.has_partitions && !traits.has_foreign_call))
+    return nullptr;
   if (const char* obstacle = obstacle_of(query, options, traits)) {
     decline(obstacle);
     return nullptr;
@@ -106,7 +214,7 @@ Query* copy_for_whole(Query* query, int options) {
 void offer_whole(PlannedStmt* plan, Cost likely, Query* copy, const PlannerCall& call) {
   Plan*& top = IsA(plan->planTree, ModifyTable) ? outerPlan(plan->planTree) : plan->planTree;
   if (!settings::force && likely < least_whole_cost()) return;
-  if (compat::snapshots_can_be_too_old() || !OidIsValid(get_extension_oid("pg_millrace", true))) return;
+  if (!is_available()) return;
   if (IsolationIsSerializable())
     return note_whole({{"the transaction is serializable", "Use REPEATABLE READ if that is enough."}});
   // PostgreSQL lets such a cursor go backwards if its plan happens to allow that.
@@ -118,14 +226,14 @@ void offer_whole(PlannedStmt* plan, Cost likely, Query* copy, const PlannerCall&
 
   Traits traits;
   add_traits(traits, copy);
-  if (plan->subplans == NIL && !settings::test_always_whole && leaves_little(top)) return;
+  if (plan->subplans == NIL && !settings::test_always_whole && leaves_little(top, traits)) return;
   // It is wasted if the answer is no.
   constexpr double kMostPlanningShare = 0.1;
   if (!settings::force && planning_cost(plan, traits) > kMostPlanningShare * likely + least_whole_cost() / 4) {
     return note_whole({{"planning it again as a whole would take too large a share of its time",
                         "To compare times, set millrace.force."}});
   }
-  const uint64_t key = hash_combine64(traits.shape, hash_combine64(MyDatabaseId, settings::work_mem));
+  const uint64_t key = history_key(traits);
   if (!settings::force && recall(key) == Outlook::kFutile) {
     return note_whole({{"the last time that a query of this shape ran in the engine, a stage failed",
                         psprintf("EXPLAIN ANALYZE with millrace.force says why. The engine is tried again after %d "
@@ -137,26 +245,13 @@ void offer_whole(PlannedStmt* plan, Cost likely, Query* copy, const PlannerCall&
   // Functions have been inlined by now, with whatever they read.
   const auto [source, inlined] = plan_plainly(copy, call);
   if (inlined.obstacle != nullptr) return decline(inlined.obstacle);
-  bool may_end_early = false;
-  bool has_late_values = false;
-  MemoryContext planner_memory = CurrentMemoryContext;
-  const std::optional<WholeCost> cost = with_scratch_memory([&]() -> std::optional<WholeCost> {
-    query::WholeQuery& query = *query::convert(source, inlined.sorts, nullptr);
-    may_end_early = query.may_end_early;
-    has_late_values = query.has_late_values;
-    if (!query.has_work && !query.hindrance) return std::nullopt;
-    WholeCost estimate = query.hindrance ? WholeCost{} : whole_cost(query);
-    estimate.wishes = within(planner_memory, [&] { return static_cast<List*>(copyObjectImpl(estimate.wishes)); });
-    if (!query.hindrance) return estimate;
-    if (inquiry != nullptr) {
-      within(inquiry->memory, [&] {
-        query.hindrance->what != nullptr ? decline(query.hindrance->what)
-                                         : note_whole({describe(nullptr, query.hindrance->refusal)});
-      });
-    }
-    return std::nullopt;
-  });
-  if (!cost) return;
+  // A scan that is too small for workers gives its rows in the table's order, which people come to rely on.
+  const bool may_lose_order = settings::test_always_whole || (max_parallel_workers_per_gather > 0 && !settings::force &&
+                                                              likely > 4 * parallel_setup_cost);
+  const std::optional<Forecast> whole = forecast(source, inlined, may_lose_order);
+  if (!whole) return;
+  const WholeCost* cost = &whole->cost;
+
   // Both are guesses. If both plans are the engine's, they err alike.
   constexpr double kMargin = 0.8;
 
@@ -170,16 +265,23 @@ void offer_whole(PlannedStmt* plan, Cost likely, Query* copy, const PlannerCall&
   const bool waits = cost->now > most;
   const Obstacle cold{"it would gain only if its tables were in the column cache",
                       "Run it a few times, with millrace.background_fill on, or call millrace_prewarm()."};
-  const bool is_on_trial = !settings::force && (may_end_early || traits.may_skip_subquery);
+  const bool is_on_trial = !settings::force && (whole->may_end_early || traits.may_skip_subquery);
   const bool stands_by = waits || (is_on_trial && recall(key) != Outlook::kWantsWorkers);
   const Obstacle untried{"PostgreSQL's plan may skip most of its work, and has not yet been seen to take long",
                          "Run it once."};
   note_whole(waits ? std::optional(cold) : stands_by ? std::optional(untried) : std::nullopt, cost->now, likely);
 
   const bool may_be_stopped = top->startup_cost < top->total_cost / 2;
-  const QueryPlan details{inlined.sorts, has_late_values, may_be_stopped,      is_on_trial,
-                          key,           cost->now,       most - cost->cached, likely - cost->cached};
-  top = make_query_plan(top, source, details, waits ? cost->wishes : NIL);
+  const QueryPlan details{inlined.sorts, whole->has_late_values, may_be_stopped,        is_on_trial, key,
+                          cost->now,     most - cost->cached,    likely - cost->cached, call.options};
+  constexpr uint32_t kManyPartitions = 8;
+  if (!waits && !is_on_trial && !may_be_stopped && inlined.partitions.size() >= kManyPartitions &&
+      (settings::force || cost->now < likely / 2)) {
+    // This outlook expires.
+    for (const uint64_t estimates : {uint64_t{0}, whole->estimates})
+      remember(winning_key(key, estimates), Outlook::kWantsWorkers);
+  }
+  top = make_query_plan(top, source, details, waits ? cost->wishes : NIL, nullptr);
   top->startup_cost = stands_by ? outerPlan(top)->startup_cost : cost->now;
   top->total_cost = stands_by ? outerPlan(top)->total_cost : cost->now;
   plan->relationOids = list_concat_unique_oid(plan->relationOids, source->relationOids);

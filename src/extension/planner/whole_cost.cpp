@@ -4,6 +4,7 @@
 #include "extension/executor/filler.h"
 #include "extension/pg/settings.h"
 #include "extension/planner/costs.h"
+#include "extension/query/expressions.h"
 #include "extension/scan/router.h"
 #include "extension/stages/result.h"
 
@@ -11,7 +12,7 @@ extern "C" {
 #include "access/table.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
-#include "optimizer/plancat.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 }
@@ -27,14 +28,29 @@ struct TableCost {
   Estimate cached;
 };
 
-TableCost estimate_table(const query::WholeQuery& query, const query::TableRel& table, List*& wishes) {
+Bitmapset* attributes_of(const query::WholeQuery& query, const query::TableRel& table, Relation leaf) {
+  TupleDesc columns = RelationGetDescr(leaf);
   Bitmapset* attributes = nullptr;
-  for (int id = -1; (id = bms_next_member(table.needed, id)) >= 0;)
-    attributes = bms_add_member(attributes, query.facts(id).attribute);
-  Relation relation = table_open(table.oid, NoLock);
-  RelOptInfo* rel = makeNode(RelOptInfo);
+  for (int id = -1; (id = bms_next_member(table.needed, id)) >= 0;) {
+    const query::ColumnFacts& facts = query.facts(id);
+    const bool is_in_place = facts.attribute <= columns->natts &&
+                             strcmp(NameStr(TupleDescAttr(columns, facts.attribute - 1)->attname), facts.name) == 0;
+    attributes =
+        bms_add_member(attributes, is_in_place ? facts.attribute : get_attnum(RelationGetRelid(leaf), facts.name));
+  }
+  return attributes;
+}
+
+TableCost estimate_leaf(const query::WholeQuery& query, const query::TableRel& table, Oid leaf, List*& wishes) {
+  constexpr uint32_t kMany = 16;
+  Relation relation = table_open(leaf, NoLock);
+  const Bitmapset* attributes = attributes_of(query, table, relation);
+  const query::TableSize size = query::size_of(relation, table.leaves.oids.size() > kMany);
+  RelOptInfo described{};
+  RelOptInfo* rel = &described;
+  rel->reloptkind = table.is_partitioned ? RELOPT_OTHER_MEMBER_REL : RELOPT_BASEREL;
   rel->reltablespace = relation->rd_rel->reltablespace;
-  estimate_rel_size(relation, nullptr, &rel->pages, &rel->tuples, &rel->allvisfrac);
+  std::tie(rel->pages, rel->tuples, rel->allvisfrac) = std::tuple(size.pages, size.tuples, size.visible_share);
   const Whereabouts blocks = locate_blocks(rel, relation, attributes);
   const Estimate now = estimate_blocks(rel, blocks);
   TableCost cost{now, now};
@@ -42,11 +58,12 @@ TableCost estimate_table(const query::WholeQuery& query, const query::TableRel& 
       ActiveSnapshotSet() && gate_obstacle(relation, GetActiveSnapshot()) == nullptr) {
     cost.cached = estimate_blocks(rel, {rel->allvisfrac, blocks.buffered, 0, false});
     const Cost loss = std::max(now.total(0) - cost.cached.total(0), 0.0);
-    Wish wish{table.oid,
+    Wish wish{leaf,
               compat::table_id(relation),
               static_cast<BlockNumber>(rel->allvisfrac * rel->pages),
               loss / ((rel->allvisfrac - blocks.cached) * rel->pages),
               now.total(0) + further_startup_cost(),
+              false,
               {}};
     for (int number = -1; (number = bms_next_member(attributes, number)) >= 0;)
       wish.add(static_cast<AttrNumber>(number));
@@ -60,6 +77,13 @@ Cost per_row(const void* expression) {
   QualCost cost{};
   cost_qual_eval_node(&cost, as_node(expression), nullptr);
   return cost.per_tuple;
+}
+
+// A function that is declared dear is one that the device only looks up.
+Cost on_device(const void* expression) {
+  int nodes = 0;
+  query::each_node(expression, [&](Node*) { return ++nodes > 0; });
+  return std::min(per_row(expression), 2 * nodes * cpu_operator_cost);
 }
 
 int width_of(const query::WholeQuery& query, const stages::Kept& rows) {
@@ -81,12 +105,12 @@ Cost work_of(const query::WholeQuery& query, const StageNote& note) {
                                      1.0 / std::max(list_length(leg.steps), 1));
     work += rows * cpu_operator_cost;
     for (const Step* step : items<Step>(leg.steps)) {
-      work += rows * (per_row(step->value) + (step->probes() ? 2 * cpu_operator_cost : 0));
+      work += rows * (on_device(step->value) + (step->probes() ? 2 * cpu_operator_cost : 0));
       rows *= thinning;
     }
   }
   for (const stages::Outlet::Column& column : note.outlet.columns)
-    work += note.stream.rows * (cpu_operator_cost + per_row(column.value));
+    work += note.stream.rows * (cpu_operator_cost + on_device(column.value));
   return work + note.result->rows * (2 * cpu_tuple_cost + words * cpu_operator_cost);
 }
 
@@ -100,7 +124,8 @@ WholeCost whole_cost(query::WholeQuery& query) {
   if (dry.has_failed()) query.refuse("branches whose values the device holds in different ways");
   if (query.hindrance) return {};
 
-  Estimate work{startup_cost()};
+  constexpr Cost kPerPartition = 3;
+  Estimate work{startup_cost() + dry.cost_of_answers()};
   TableCost tables{};
   List* wishes = NIL;
   for (const StageNote& note : dry.notes()) {
@@ -108,8 +133,11 @@ WholeCost whole_cost(query::WholeQuery& query) {
     for (const stages::Leg& leg : note.stream.legs) {
       work.startup += further_startup_cost();
       if (leg.table == nullptr) continue;
-      const TableCost table = estimate_table(query, *leg.table, wishes);
-      tables = {tables.now + table.now, tables.cached + table.cached};
+      for (const Oid leaf : leg.table->leaves.oids) {
+        const TableCost table = estimate_leaf(query, *leg.table, leaf, wishes);
+        tables = {tables.now + table.now, tables.cached + table.cached};
+      }
+      work.startup += kPerPartition * leg.table->leaves.oids.size();
     }
   }
   // The rows are stored on their way, and no other work goes on meanwhile.
@@ -118,7 +146,8 @@ WholeCost whole_cost(query::WholeQuery& query) {
   const Cost sorting = result.sorts() ? 2 * cpu_operator_cost * std::log2(rows + 2) : 0;
   const Cost delivery = estimate_transfer(rows, bytes_of_row(columns, result.shipped_width())).backend +
                         rows * (2 * cpu_tuple_cost + sorting + per_row(query.result.outputs));
-  return {(work + tables.now).total(0) + delivery, (work + tables.cached).total(0) + delivery, wishes};
+  return {(work + tables.now).total(0) + delivery, (work + tables.cached).total(0) + delivery, wishes,
+          dry.cost_of_answers() > 0};
 }
 
 }  // namespace millrace

@@ -11,6 +11,7 @@ struct WholeCost {
   Cost now;
   Cost cached;   // if its wishes were met
   List* wishes;  // packed
+  bool asks;
 };
 
 // By a dry run, which may find a hindrance.

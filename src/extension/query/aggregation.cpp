@@ -1,5 +1,6 @@
 #include "extension/query/aggregation.h"
 
+#include "extension/query/formulas.h"
 #include "extension/query/percentiles.h"
 #include "extension/query/windows.h"
 
@@ -116,35 +117,6 @@ View group_distinct(WholeQuery& query, View input, std::span<const Key> keys, Li
 }
 
 }  // namespace
-
-Expr* formula_of(Aggref* whole) {
-  struct Mean {
-    Oid function;
-    Oid sum;
-    Oid sum_type;
-  };
-  constexpr Mean kMeans[] = {{F_AVG_INT2, F_SUM_INT2, INT8OID},       {F_AVG_INT4, F_SUM_INT4, INT8OID},
-                             {F_AVG_INT8, F_SUM_INT8, NUMERICOID},    {F_AVG_NUMERIC, F_SUM_NUMERIC, NUMERICOID},
-                             {F_AVG_FLOAT4, F_SUM_FLOAT8, FLOAT8OID}, {F_AVG_FLOAT8, F_SUM_FLOAT8, FLOAT8OID}};
-  const Mean* mean = std::ranges::find(kMeans, whole->aggfnoid, &Mean::function);
-  if (mean == std::end(kMeans)) return &whole->xpr;
-
-  Expr* argument =
-      whole->aggfnoid == F_AVG_FLOAT4 ? call(F_FLOAT8_FLOAT4, FLOAT8OID, {argument_of(whole)}) : argument_of(whole);
-  Aggref* sum = aggregate_call(mean->sum, mean->sum_type, argument, whole->aggfilter);
-  Aggref* count = aggregate_call(F_COUNT_ANY, INT8OID, argument, whole->aggfilter);
-  sum->aggdistinct = count->aggdistinct = whole->aggdistinct;
-  if (mean->sum_type == FLOAT8OID) {
-    // A mean that rounds to zero is no error, as a quotient is.
-    Expr* divisor = call(F_FLOAT8_INT8, FLOAT8OID, {count});
-    const auto times = [](void* a, double b) { return call(F_FLOAT8MUL, FLOAT8OID, {a, float8(b)}); };
-    Expr* is_visible =
-        call(F_FLOAT8GT, BOOLOID, {times(call(F_FLOAT8ABS, FLOAT8OID, {sum}), 2), times(divisor, 0x1p-1074)});
-    return when(is_visible, call(F_FLOAT8DIV, FLOAT8OID, {sum, divisor}), times(sum, 0));
-  }
-  Expr* dividend = mean->sum_type == INT8OID ? call(F_NUMERIC_INT8, NUMERICOID, {sum}) : &sum->xpr;
-  return call(F_NUMERIC_DIV, NUMERICOID, {dividend, call(F_NUMERIC_INT8, NUMERICOID, {count})});
-}
 
 View aggregate(WholeQuery& query, View input, std::span<const Key> keys, List* calls, Total total) {
   Percentiles percentiles(query, input, keys);

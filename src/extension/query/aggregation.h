@@ -5,9 +5,6 @@
 
 namespace millrace::query {
 
-// An aggregate as an expression of simpler calls: an average is a sum over a count.
-Expr* formula_of(Aggref* whole);
-
 // As group(), for any call that can be rewritten.
 View aggregate(WholeQuery& query, View input, std::span<const Key> keys, List* calls, Total total);
 

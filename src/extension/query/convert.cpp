@@ -5,11 +5,10 @@
 
 extern "C" {
 #include "access/table.h"
-#include "access/tableam.h"
-#include "catalog/catalog.h"
+
 #include "miscadmin.h"
 #include "optimizer/optimizer.h"
-#include "optimizer/plancat.h"
+
 #include "parser/parsetree.h"
 #include "utils/rel.h"
 }
@@ -127,21 +126,24 @@ View Converter::dispatch(const Plan* plan) {
 View Converter::table(const Scan* scan) {
   const RangeTblEntry* entry = rt_fetch(scan->scanrelid, statement_->rtable);
   Relation relation = table_open(entry->relid, AccessShareLock);
-  const bool is_plain = relation->rd_tableam == GetHeapamTableAmRoutine() && !IsCatalogRelation(relation);
   auto* rel = make_rel<TableRel>(scan->plan.plan_rows, scan->plan.plan_rows);
   rel->oid = entry->relid;
   rel->alias = entry->eref->aliasname;
-  BlockNumber pages = 0;
-  double visible = 0;
-  if (is_plain) estimate_rel_size(relation, nullptr, &pages, &rel->tuples, &visible);
+  rel->is_partitioned = relation->rd_rel->relkind == RELKIND_PARTITIONED_TABLE;
   Context context{.table = rel};
   for (int i = RelationGetNumberOfAttributes(relation); i > 0; --i) context.scanned = lappend(context.scanned, nullptr);
   table_close(relation, NoLock);
-  if (!is_plain) return refuse(&scan->plan, "a system catalog, or a table whose access method is not heap");
-
   View view = view_of(rel, NIL);
   context.rel = view.rel;
   view = project(&scan->plan, view, context);
+  if (query_.hindrance) return view;
+
+  if (rel->is_partitioned) rel->restrictions = list_copy(view.rel->conditions);
+  rel->leaves = query_.find_leaves(*rel, false);
+  rel->tuples = rel->leaves.tuples;
+  query_.tables.add(rel);
+  if (!rel->leaves.are_heaps)
+    return refuse(&scan->plan, "a system catalog, a foreign table, or a table whose access method is not heap");
   if (!bms_is_subset(query_.columns_in(view.rel->conditions), view.rel->columns))
     view.rel->rows = view.rel->bulk = rel->rows = rel->bulk = std::max(rel->tuples, 1.0);
   return view;
@@ -185,8 +187,7 @@ View Converter::common_table(const CteScan* scan) {
 }
 
 View Converter::append(const Plan* plan, const List* children) {
-  if (compat::prunes_at_run_time(plan) || children == NIL)
-    return refuse(plan, "partitions that are pruned at run time");
+  if (children == NIL) return refuse(plan, "a union of nothing");
   Vec<View> arms;
   for (const Plan* child : items<Plan>(children)) arms.add(input(child));
   View view = unite(query_, arms, expressions_of(plan->targetlist));

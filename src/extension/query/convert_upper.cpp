@@ -2,10 +2,12 @@
 
 #include "extension/query/aggregation.h"
 #include "extension/query/converter.h"
+#include "extension/query/ranks.h"
 #include "extension/query/windows.h"
 
 extern "C" {
 #include "catalog/pg_operator.h"
+#include "utils/lsyscache.h"
 }
 
 namespace millrace::query {
@@ -24,7 +26,7 @@ List* calls_in(const Plan* plan, NodeTag tag) {
 // The keys of a grouping, and which of its input's outputs each is.
 struct KeyColumns {
   Vec<Key> keys;
-  Vec<AttrNumber> numbers;
+  Vec<AttrNumber> numbers;  // none for a rank, whose value is taken from any of the group's rows
 
   // What a node reads of its input outside aggregates is the same throughout a group, or may be any row's.
   void add_others(const Plan* plan, const View& rows) {
@@ -39,8 +41,10 @@ struct KeyColumns {
   List* outputs_after(const View& rows, const View& grouped) const {
     List* outputs = NIL;
     for (const Expr* value : items<Expr>(rows.outputs)) outputs = lappend(outputs, null_like(value));
-    for (uint32_t i = 0; i < keys.size(); ++i)
-      lfirst(list_nth_cell(outputs, numbers[i] - 1)) = list_nth(grouped.outputs, static_cast<int>(i));
+    for (uint32_t i = 0; i < keys.size(); ++i) {
+      if (numbers[i] != InvalidAttrNumber)
+        lfirst(list_nth_cell(outputs, numbers[i] - 1)) = list_nth(grouped.outputs, static_cast<int>(i));
+    }
     return outputs;
   }
 
@@ -65,19 +69,22 @@ struct KeyColumns {
 
 KeyColumns key_columns(Vec<Key> keys, const AttrNumber* numbers) {
   KeyColumns columns{keys, {}};
-  std::copy_n(numbers, keys.size(), columns.numbers.extend(keys.size()));
+  for (uint32_t i = 0; i < keys.size(); ++i)
+    columns.numbers.add(is_rank(keys[i].value) ? InvalidAttrNumber : numbers[i]);
   return columns;
 }
 
 }  // namespace
 
 Vec<Key> Converter::keys_of(const View& rows, int count, const AttrNumber* columns, const Oid* operators,
-                            const Oid* collations) {
+                            const Oid* collations, bool may_rank) {
   Vec<Key> keys;
   for (int i = 0; i < count; ++i) {
     const std::optional<Order> order = order_of_equality(operators[i], collations[i]);
-    if (!order) query_.refuse("a key of this type, or under this collation");
-    keys.add({items<Expr>(rows.outputs)[columns[i] - 1], order.value_or(Order::kWord)});
+    Expr* value = items<Expr>(rows.outputs)[columns[i] - 1];
+    const Oid less = order || !may_rank ? InvalidOid : get_ordering_op_for_equality_op(operators[i], true);
+    if (!order && !OidIsValid(less)) query_.refuse("a key of this type, or under this collation");
+    keys.add({OidIsValid(less) ? rank_of(value, less, collations[i]) : value, order.value_or(Order::kWord)});
   }
   return keys;
 }
@@ -123,7 +130,7 @@ View Converter::aggregation(const Agg* plan, Total total) {
   }
 
   KeyColumns columns = key_columns(
-      keys_of(rows, plan->numCols, plan->grpColIdx, plan->grpOperators, plan->grpCollations), plan->grpColIdx);
+      keys_of(rows, plan->numCols, plan->grpColIdx, plan->grpOperators, plan->grpCollations, true), plan->grpColIdx);
   columns.add_others(&plan->plan, rows);
   Context below{.rel = rows.rel, .outer = rows.outputs};
   View view = aggregate(query_, rows, columns.keys, translate(context.calls, below), total);
@@ -184,7 +191,7 @@ View Converter::grouping_sets(const Agg* plan, View rows, Context& context) {
 View Converter::distinct(const Plan* plan, int count, const AttrNumber* numbers, const Oid* operators,
                          const Oid* collations) {
   const View rows = input(outerPlan(plan));
-  KeyColumns columns = key_columns(keys_of(rows, count, numbers, operators, collations), numbers);
+  KeyColumns columns = key_columns(keys_of(rows, count, numbers, operators, collations, true), numbers);
   const auto is_key = [&](const SortBy* sort) {
     return std::ranges::any_of(columns.keys, [&](const Key& key) { return equal(key.value, sort->value); });
   };
@@ -234,8 +241,9 @@ View Converter::window(const WindowAgg* plan) {
   }();
 
   const Vec<Key> partition =
-      keys_of(rows, plan->partNumCols, plan->partColIdx, plan->partOperators, plan->partCollations);
-  const Vec<Key> peers = keys_of(rows, plan->ordNumCols, plan->ordColIdx, plan->ordOperators, plan->ordCollations);
+      keys_of(rows, plan->partNumCols, plan->partColIdx, plan->partOperators, plan->partCollations, true);
+  const Vec<Key> peers =
+      keys_of(rows, plan->ordNumCols, plan->ordColIdx, plan->ordOperators, plan->ordCollations, true);
   // Without an ORDER BY, only a frame over the whole partition is indifferent to the order of the rows.
   const bool is_indifferent =
       peers.empty() && (plan->frameOptions & FRAMEOPTION_ROWS) == 0 &&

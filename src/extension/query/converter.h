@@ -60,7 +60,9 @@ class Converter {
   View distinct(const Plan* plan, int count, const AttrNumber* numbers, const Oid* operators, const Oid* collations);
   View set_operation(const SetOp* plan);
   View window(const WindowAgg* plan);
-  Vec<Key> keys_of(const View& rows, int count, const AttrNumber* columns, const Oid* operators, const Oid* collations);
+  // A key that the device cannot compare is refused, or becomes a rank.
+  Vec<Key> keys_of(const View& rows, int count, const AttrNumber* columns, const Oid* operators, const Oid* collations,
+                   bool may_rank = false);
 
   template <class Type>
   Type* translate(const Type* tree, Context& context) {

@@ -2,6 +2,7 @@
 
 #include "extension/compiler/functions.h"
 #include "extension/query/expressions.h"
+#include "extension/query/ranks.h"
 
 extern "C" {
 #include "access/htup_details.h"
@@ -20,6 +21,27 @@ bool add_columns(Node* node, void* context) {
   auto*& columns = *static_cast<Bitmapset**>(context);
   columns = bms_add_member(columns, castNode(Var, node)->varattno);
   return false;
+}
+
+struct Statistics {
+  double distinct;
+  int width;
+};
+
+// Autovacuum analyzes partitions, but not the table that they are of.
+Statistics statistics_of(const ColumnFacts& column) {
+  const TableRel* table = column.table;
+  if (table == nullptr) return {};
+  HeapTuple row = SearchSysCache3(STATRELATTINH, ObjectIdGetDatum(table->oid), Int16GetDatum(column.attribute),
+                                  BoolGetDatum(table->is_partitioned));
+  if (const Oid typical = table->leaves.typical; row == nullptr && table->is_partitioned && OidIsValid(typical))
+    row = SearchSysCache3(STATRELATTINH, ObjectIdGetDatum(typical), Int16GetDatum(get_attnum(typical, column.name)),
+                          BoolGetDatum(false));
+  if (row == nullptr) return {};
+  const auto* stored = as<FormData_pg_statistic>(GETSTRUCT(row));
+  const Statistics statistics{stored->stadistinct, stored->stawidth};
+  ReleaseSysCache(row);
+  return statistics;
 }
 
 class Needs {
@@ -102,11 +124,17 @@ class Needs {
 }  // namespace
 
 std::optional<Key> key_of(const SortBy& sort) {
-  const std::optional<Comparison> before = comparison_of(get_opcode(sort.sort_operator), sort.collation);
-  if (!before || (before->op != Op::less && before->op != Op::greater)) return std::nullopt;
-  return Key{
-      sort.value, before->order,
-      static_cast<uint8_t>((before->op == Op::greater ? kDescending : 0) | (sort.nulls_first ? kNullsFirst : 0))};
+  const int nulls = sort.nulls_first ? kNullsFirst : 0;
+  if (const std::optional<Comparison> before = comparison_of(get_opcode(sort.sort_operator), sort.collation)) {
+    if (before->op != Op::less && before->op != Op::greater) return std::nullopt;
+    return Key{sort.value, before->order, static_cast<uint8_t>((before->op == Op::greater ? kDescending : 0) | nulls)};
+  }
+  bool descends = false;
+  const Oid equality = get_equality_op_for_ordering_op(sort.sort_operator, &descends);
+  const Oid less = descends ? get_commutator(sort.sort_operator) : sort.sort_operator;
+  if (!OidIsValid(equality) || !OidIsValid(less)) return std::nullopt;
+  return Key{rank_of(sort.value, less, sort.collation), Order::kWord,
+             static_cast<uint8_t>((descends ? kDescending : 0) | nulls)};
 }
 
 Var* WholeQuery::add_column(Oid type, int32 typmod, Oid collation, const char* name) {
@@ -137,22 +165,34 @@ Bitmapset* WholeQuery::columns_in(const void* node) const {
 }
 
 double WholeQuery::domain_of(const Expr* value) const {
-  value = without_labels(const_cast<Expr*>(value));
+  value = without_labels(is_rank(value) ? operand_of_rank(value) : const_cast<Expr*>(value));
   if (!IsA(value, Var)) return 0;
-  const auto [column, name, table, attribute] = facts(castConstNode(Var, value)->varattno);
-  if (table == nullptr) return 0;
-  HeapTuple row =
-      SearchSysCache3(STATRELATTINH, ObjectIdGetDatum(table->oid), Int16GetDatum(attribute), BoolGetDatum(false));
-  if (row == nullptr) return 0;
-  const double distinct = as<FormData_pg_statistic>(GETSTRUCT(row))->stadistinct;
-  ReleaseSysCache(row);
-  return distinct < 0 ? -distinct * table->tuples : distinct;
+  const ColumnFacts& column = facts(castConstNode(Var, value)->varattno);
+  const double distinct = statistics_of(column).distinct;
+  return distinct < 0 ? -distinct * column.table->tuples : distinct;
 }
 
 int WholeQuery::width_of(int id) const {
-  const auto [column, name, table, attribute] = facts(id);
-  const int known = table != nullptr ? get_attavgwidth(table->oid, attribute) : 0;
-  return known > 0 ? known : get_typavgwidth(column->vartype, column->vartypmod);
+  const int known = statistics_of(facts(id)).width;
+  return known > 0 ? known : get_typavgwidth(facts(id).column->vartype, facts(id).column->vartypmod);
+}
+
+Leaves WholeQuery::find_leaves(const TableRel& table, bool has_scalars) const {
+  List* quals = NIL;
+  for (Expr* condition : items<Expr>(table.restrictions)) {
+    bool is_known = true;
+    Expr* own = rewrite(condition, [&](Node* node) -> void* {
+      if (!IsA(node, Var)) return nullptr;
+      const Var* column = castNode(Var, node);
+      if (const Scalar* scalar = find_scalar(column->varattno);
+          scalar != nullptr && has_scalars && scalar->result != nullptr)
+        return scalar->result;
+      is_known &= bms_is_member(column->varattno, table.columns);
+      return makeVar(1, facts(column->varattno).attribute, column->vartype, column->vartypmod, column->varcollid, 0);
+    });
+    if (is_known) quals = lappend(quals, own);
+  }
+  return leaves_of(table.oid, quals, is_forecast ? Pruning::kEstimate : Pruning::kNow);
 }
 
 Var* WholeQuery::add_scalar(Rel* input, Expr* value) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "extension/compiler/compiler.h"
+#include "extension/query/partitions.h"
 #include "protocol/stage.h"
 
 namespace millrace::query {
@@ -21,6 +22,9 @@ struct TableRel : Rel {
   Oid oid;
   const char* alias;
   double tuples;
+  bool is_partitioned;
+  List* restrictions;  // if so, its own conditions, which may read scalars
+  Leaves leaves;       // itself, or the partitions that those leave
 };
 
 struct ValuesRel : Rel {
@@ -119,7 +123,7 @@ struct SortBy {
   bool nulls_first;
 };
 
-// Nothing if the device does not have that order.
+// Its value is a rank if the device does not have that order.
 std::optional<Key> key_of(const SortBy& sort);
 
 struct Cut {
@@ -177,6 +181,9 @@ class WholeQuery {
   // Each may read those before it.
   std::span<Scalar> scalars() const { return scalars_; }
 
+  // The tables that hold a relation's rows. Scalars count once they have been found.
+  Leaves find_leaves(const TableRel& table, bool has_scalars) const;
+
   // Whether it is a late value, which will be a constant when the query is converted again to be run.
   bool awaits(Expr* value) const { return is_forecast && !IsA(value, Const) && is_row_independent(value); }
 
@@ -190,6 +197,7 @@ class WholeQuery {
   bool has_late_values = false;
   bool may_end_early = false;  // in PostgreSQL, in a way that its costs do not show
   bool has_work = false;       // beyond scanning one table
+  Vec<const TableRel*> tables;
 
  private:
   Vec<ColumnFacts> columns_;

@@ -2,7 +2,8 @@
 
 #include "extension/compiler/aggregates.h"
 #include "extension/compiler/functions.h"
-#include "extension/query/aggregation.h"
+#include "extension/query/formulas.h"
+#include "extension/query/ranks.h"
 
 extern "C" {
 #include "catalog/pg_operator.h"
@@ -167,7 +168,10 @@ Vec<Key> order_within(WholeQuery& query, const View& view, std::span<const Key> 
   if (view.has_unknown_order) query.refuse("an order that comes from reading sorted inputs in turn");
   Vec<Key> keys;
   for (const SortBy* sort : items<SortBy>(view.order)) {
-    if (std::ranges::any_of(partition, [&](const Key& key) { return equal(key.value, sort->value); })) continue;
+    if (std::ranges::any_of(partition, [&](const Key& key) {
+          return equal(is_rank(key.value) ? operand_of_rank(key.value) : key.value, sort->value);
+        }))
+      continue;
     if (const std::optional<Key> key = key_of(*sort)) {
       keys.add(*key);
     } else {

@@ -51,6 +51,7 @@ class Pace {
 
   void on_overflow(uint32_t blocks) { fitting_blocks_ = std::min(fitting_blocks_, std::max(blocks / 8, 1U)); }
 
+  void limit_to(uint32_t blocks) { unhurried_blocks_ = std::min(unhurried_blocks_, blocks); }
   // Even alone, it was too much for one run.
   void on_hopeless_block() { ++hopeless_blocks_; }
 

@@ -13,6 +13,7 @@ extern "C" {
 #include "catalog/pg_inherits.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
+#include "utils/array.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
@@ -26,54 +27,95 @@ PG_FUNCTION_INFO_V1(millrace_cache_entries);
 namespace millrace {
 namespace {
 
-int64 prewarm(Link& link, Relation relation) {
+// Calls act(set) for as many of a table's columns at a time as a program has room for, and gives the least result.
+// With no names it takes every column.
+template <class Act>
+int64 in_batches(Relation relation, const List* names, Act act) {
   if (const char* obstacle = gate_obstacle(relation, GetActiveSnapshot())) {
     ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
             errmsg("cannot cache table \"%s\"", RelationGetRelationName(relation)),
             errdetail("The column cache is not used when %s.", obstacle));
   }
-
-  const int attributes = RelationGetNumberOfAttributes(relation);
-  int done = 0;
+  Bitmapset* all = names == NIL ? bms_add_range(nullptr, 1, RelationGetNumberOfAttributes(relation)) : nullptr;
+  for (const char* name : items<char>(names)) all = bms_add_member(all, get_attnum(RelationGetRelid(relation), name));
   int64 blocks = INT64_MAX;
+  int number = bms_next_member(all, -1);
   do {
-    const int first = std::exchange(done, std::min<int>(done + kMaxColumns, attributes)) + 1;
-    blocks = std::min<int64>(blocks, fill_cache(link, relation, {bms_add_range(nullptr, first, done), true}).cached);
-  } while (done < attributes);
+    Bitmapset* batch = nullptr;
+    for (uint32_t count = 0; count < kMaxColumns / 2 && number >= 0; ++count, number = bms_next_member(all, number))
+      batch = bms_add_member(batch, number);
+    blocks = std::min<int64>(blocks, act(batch));
+  } while (number >= 0);
   return blocks;
 }
 
-int64 evict(Link& link, Relation relation) {
-  link.control().scan.table = compat::table_id(relation);
-  return static_cast<int64>(link.call(Verb::kEvict).value);
-}
-
-// Applies `act` to a table of the caller's, or to each of its partitions, and adds up the results.
-int64 for_own_table(Oid table, int64 (*act)(Link&, Relation)) {
+void check_table(Oid table) {
   if (!compat::is_owner(table))
     aclcheck_error(ACLCHECK_NOT_OWNER, get_relkind_objtype(get_rel_relkind(table)), get_rel_name(table));
   Relation named = table_open(table, AccessShareLock);
-  const bool partitioned = named->rd_rel->relkind == RELKIND_PARTITIONED_TABLE;
-  if (!partitioned && named->rd_tableam != GetHeapamTableAmRoutine()) {
+  if (named->rd_rel->relkind != RELKIND_PARTITIONED_TABLE && named->rd_tableam != GetHeapamTableAmRoutine()) {
     ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
             errmsg("\"%s\" is not a heap table or materialized view", RelationGetRelationName(named)));
   }
   table_close(named, NoLock);
+}
 
+// Calls act(link, relation) for a table, or for each of its partitions, and adds up the results.
+template <class Act>
+int64 for_each_leaf(Oid table, Act act) {
   Link& link = Link::require();
-  MemoryContext memory =
-      AllocSetContextCreate(CurrentMemoryContext, "pg_millrace cache function", ALLOCSET_DEFAULT_SIZES);
-  const List* members = partitioned ? find_all_inheritors(table, AccessShareLock, nullptr) : lappend_oid(NIL, table);
+  const List* members = get_rel_relkind(table) == RELKIND_PARTITIONED_TABLE
+                            ? find_all_inheritors(table, AccessShareLock, nullptr)
+                            : lappend_oid(NIL, table);
   int64 blocks = 0;
   for (int i = 0; i < list_length(members); ++i) {
     Relation relation = table_open(list_nth_oid(members, i), NoLock);
     if (relation->rd_tableam == GetHeapamTableAmRoutine())
-      blocks += within(memory, [&] { return act(link, relation); });
+      blocks += with_scratch_memory([&] { return act(link, relation); });
     table_close(relation, NoLock);
-    MemoryContextReset(memory);
   }
   link.close();
   return blocks;
+}
+
+List* column_names(Oid table, ArrayType* array) {
+  List* names = NIL;
+  ArrayIterator each = array_create_iterator(array, 0, nullptr);
+  for (NullableDatum name{}; array_iterate(each, &name.value, &name.isnull);) {
+    if (name.isnull) ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("column names must not be null"));
+    names = lappend(names, TextDatumGetCString(name.value));
+    if (get_attnum(table, static_cast<char*>(llast(names))) > 0) continue;
+    ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+            errmsg("column \"%s\" of relation \"%s\" does not exist", static_cast<char*>(llast(names)),
+                   get_rel_name(table)));
+  }
+  if (names == NIL) {
+    ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("the list of columns is empty"),
+            errhint("Leave the list out to cache every column."));
+  }
+  return names;
+}
+
+// What comes late may have taken the room of what came early, so the count comes after it all.
+int64 prewarm(Oid table, ArrayType* columns) {
+  check_table(table);
+  const List* names = columns != nullptr ? column_names(table, columns) : NIL;
+  for_each_leaf(table, [&](Link& link, Relation leaf) {
+    return in_batches(leaf, names, [&](const Bitmapset* some) {
+      return fill_cache(link, leaf, {some, true, true}).cached;
+    });
+  });
+  return for_each_leaf(table, [&](Link& link, Relation leaf) {
+    return in_batches(leaf, names, [&](const Bitmapset* some) { return count_cached(link, leaf, some); });
+  });
+}
+
+int64 evict(Oid table) {
+  check_table(table);
+  return for_each_leaf(table, [](Link& link, Relation leaf) {
+    link.control().scan.table = compat::table_id(leaf);
+    return static_cast<int64>(link.call(Verb::kEvict).value);
+  });
 }
 
 void list_entries(SetResult result) {
@@ -94,9 +136,9 @@ void list_entries(SetResult result) {
 }  // namespace millrace
 
 Datum millrace_prewarm(PG_FUNCTION_ARGS) {
-  PG_RETURN_INT64(millrace::for_own_table(PG_GETARG_OID(0), millrace::prewarm));
+  PG_RETURN_INT64(millrace::prewarm(PG_GETARG_OID(0), PG_NARGS() > 1 ? PG_GETARG_ARRAYTYPE_P(1) : nullptr));
 }
-Datum millrace_evict(PG_FUNCTION_ARGS) { PG_RETURN_INT64(millrace::for_own_table(PG_GETARG_OID(0), millrace::evict)); }
+Datum millrace_evict(PG_FUNCTION_ARGS) { PG_RETURN_INT64(millrace::evict(PG_GETARG_OID(0))); }
 
 Datum millrace_cache_entries(PG_FUNCTION_ARGS) {
   millrace::list_entries(millrace::SetResult(fcinfo));

@@ -1,6 +1,7 @@
 #include "extension/stages/explain.h"
 
 #include "extension/query/expressions.h"
+#include "extension/query/ranks.h"
 
 extern "C" {
 #include "utils/builtins.h"
@@ -57,7 +58,7 @@ class Printer {
   char* text_of(const void* expression) const {
     List* names = NIL;
     Vec<AttrNumber> ids;
-    Node* renumbered = query::rewrite(as_node(expression), [&](Node* node) -> Var* {
+    Node* renumbered = query::rewrite(query::without_ranks(as_node(expression)), [&](Node* node) -> Var* {
       if (!IsA(node, Var)) return nullptr;
       auto* column = static_cast<Var*>(copyObjectImpl(node));
       const uint32_t position = ids.add_once(column->varattno);
@@ -100,6 +101,9 @@ class Printer {
                              ? quote_identifier(name)
                              : psprintf("%s %s", quote_identifier(name), quote_identifier(leg.table->alias));
     ExplainPropertyText("Source", source, state_);
+    if (leg.table != nullptr && leg.table->is_partitioned)
+      ExplainPropertyUInteger(state_->format == EXPLAIN_FORMAT_TEXT ? "  Partitions" : "Partitions", nullptr,
+                              leg.table->leaves.oids.size(), state_);
     List* steps = NIL;
     for (const Step* step : items<Step>(leg.steps)) {
       if (step->kind != Step::Kind::kDefine) steps = lappend(steps, step_text(*step));

@@ -5,6 +5,7 @@
 #include "extension/query/expressions.h"
 
 extern "C" {
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 }
 
@@ -17,7 +18,10 @@ class LegCompiler final : public StageColumns {
       : query_(query),
         leg_(leg),
         options_(options),
-        compiler_(options.is_only_planned ? &late_values_ : nullptr, *this, options.relation) {}
+        compiler_(options.is_only_planned ? &late_values_ : nullptr, *this, options.relation) {
+    compiler_.builder().is_only_planned = options.is_only_planned;
+    if (options.questions != nullptr) compiler_.ask_through(*options.questions);
+  }
 
   Value load(Builder& builder, AttrNumber id, Use use) override {
     const Value value = find(id, use);
@@ -27,7 +31,14 @@ class LegCompiler final : public StageColumns {
 
   LegProgram compile(const Outlet& outlet) {
     Builder& builder = compiler_.builder();
-    for (const Step* step : items<Step>(leg_.steps)) take(*step);
+    Vec<Asking> asked;
+    const auto note_questions = [&](int steps) {
+      for (const Formula& formula : compiler_.asked().subspan(asked.size())) asked.add({formula, steps});
+    };
+    for (int i = 0; i < list_length(leg_.steps); ++i) {
+      take(*items<Step>(leg_.steps)[i]);
+      note_questions(i);
+    }
     SinkLayout layout{};
     if (options_.sink == Sink::kGroups) {
       if (outlet.part_count > 1) keep_part(outlet);
@@ -38,6 +49,7 @@ class LegCompiler final : public StageColumns {
       add_rows(outlet, layout.columns);
     }
 
+    note_questions(list_length(leg_.steps));
     auto* program = make<Program>();
     builder.finish(*program);
     if (options_.relation != nullptr) {
@@ -45,8 +57,8 @@ class LegCompiler final : public StageColumns {
     } else {
       describe_stage(*program);
     }
-    if (builder.refusal()) return {builder.refusal(), nullptr, {}, {}, false};
-    return {std::nullopt, program, builder.constant_bytes(), layout, has_decimals_};
+    if (builder.refusal()) return {builder.refusal(), nullptr, {}, {}, false, {}};
+    return {std::nullopt, program, builder.constant_bytes(), layout, has_decimals_, asked};
   }
 
  private:
@@ -69,8 +81,13 @@ class LegCompiler final : public StageColumns {
         return builder.fetch(join, column, step->inner->columns[column].repr);
       }
     }
-    if (leg_.table != nullptr)
-      return query_.facts(id).table == leg_.table ? compiler_.column(query_.facts(id).attribute, use) : Value{};
+    if (leg_.table != nullptr) {
+      const query::ColumnFacts& facts = query_.facts(id);
+      if (facts.table != leg_.table) return {};
+      return compiler_.column(
+          leg_.table->is_partitioned ? get_attnum(RelationGetRelid(options_.relation), facts.name) : facts.attribute,
+          use);
+    }
     const int column = leg_.kept->find(id);
     return column >= 0 ? builder.load_from_stage(column, leg_.kept->columns[column].repr) : Value{};
   }

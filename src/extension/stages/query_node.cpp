@@ -3,9 +3,11 @@
 #include "extension/executor/fallback.h"
 #include "extension/executor/filler.h"
 #include "extension/executor/nodes.h"
+#include "extension/pg/attempt.h"
 #include "extension/pg/settings.h"
 #include "extension/query/convert.h"
 #include "extension/stages/explain.h"
+#include "extension/stages/late_plan.h"
 #include "extension/stages/result.h"
 #include "extension/stats/history.h"
 
@@ -59,39 +61,8 @@ class Trial {
   Clock::duration spent_{};
 };
 
-// Null if work() raises an error, which is then forgotten. One that comes from outside, as a cancel does, is not.
-template <class Work>
-auto unless_it_fails(Work work) {
-  MemoryContext memory = CurrentMemoryContext;
-  ResourceOwner owner = CurrentResourceOwner;
-  decltype(work()) volatile result = nullptr;
-  ErrorData* volatile error = nullptr;
-  BeginInternalSubTransaction(nullptr);
-  MemoryContextSwitchTo(memory);
-  PG_TRY();
-  {
-    result = work();
-    ReleaseCurrentSubTransaction();
-  }
-  PG_CATCH();
-  {
-    MemoryContextSwitchTo(memory);
-    error = CopyErrorData();
-    FlushErrorState();
-    RollbackAndReleaseCurrentSubTransaction();
-  }
-  PG_END_TRY();
-  MemoryContextSwitchTo(memory);
-  CurrentResourceOwner = owner;
-  const int code = error != nullptr ? error->sqlerrcode : 0;
-  if (ERRCODE_TO_CATEGORY(code) == ERRCODE_OPERATOR_INTERVENTION ||
-      ERRCODE_TO_CATEGORY(code) == ERRCODE_TRANSACTION_ROLLBACK || code == ERRCODE_LOCK_NOT_AVAILABLE)
-    ReThrowError(error);
-  return result;
-}
-
 struct QueryNode {
-  enum class State : uint8_t { kIdle, kInEngine, kInChild };
+  enum class State : uint8_t { kIdle, kInEngine, kInChild, kInLatePlan };
 
   CustomScanState state;
   State progress;
@@ -100,6 +71,7 @@ struct QueryNode {
   stages::QueryResult* result;
   const char* reason_to_wait;  // known from the start
   Trial* trial;
+  LatePlan* late_plan;
   const char* excuse;  // for running the child
 
   static QueryNode& of(void* node) { return *static_cast<QueryNode*>(node); }
@@ -108,6 +80,8 @@ struct QueryNode {
   const QueryPlan& planned() const { return unpack<QueryPlan>(linitial(parts())); }
 
   const List* wishes() const { return static_cast<const List*>(lthird(parts())); }
+
+  Query* unplanned() const { return static_cast<Query*>(lfourth(parts())); }
 
   const char* find_reason_to_wait() const {
     if (planned().is_on_trial && recall(planned().history_key) < Outlook::kWantsWorkers) return kUntried;
@@ -150,7 +124,11 @@ struct QueryNode {
     Link* link = Link::open();
     if (link == nullptr) return "the engine is not running";
     stages = make<stages::Stages>(*query, link, node()->state->es_snapshot);
+    // A question takes a subtransaction. The parallel mode is only for the child, which has started no worker yet.
+    const bool is_parallel = node()->state->es_use_parallel_mode;
+    if (is_parallel) ExitParallelMode();
     result = make<stages::QueryResult>(*stages);
+    if (is_parallel) EnterParallelMode();
     result->fetch(CreateExprContext(node()->state), state.ss.ss_ScanTupleSlot);
     link->close();
     if (!stages->has_failed()) return nullptr;
@@ -161,6 +139,9 @@ struct QueryNode {
     return query->hindrance                          ? "a stage does not fit one program"
            : stages->verdict() == Verdict::kTooLarge ? "a stage outgrew its memory"
            : stages->verdict() == Verdict::kTooSlow  ? "a row has too many matches"
+           : stages->verdict() == Verdict::kTooVaried
+               ? "an expression that the device lacks has too many distinct inputs"
+           : stages->verdict() == Verdict::kRaised   ? "an expression raises an error for some row"
            : stages->verdict() == Verdict::kPoisoned ? "a value is one that the device cannot compute"
                                                      : "too many rows were handed back";
   }
@@ -169,8 +150,12 @@ struct QueryNode {
     if (progress == State::kIdle) {
       excuse = obstacle();
       if (excuse == nullptr) excuse = within(node()->state->es_query_cxt, [&] { return run_stages(); });
-      progress = excuse == nullptr ? State::kInEngine : State::kInChild;
+      progress = excuse == nullptr ? State::kInEngine : unplanned() == nullptr ? State::kInChild : State::kInLatePlan;
+      if (progress == State::kInLatePlan)
+        late_plan = within(node()->state->es_query_cxt,
+                           [&] { return make<LatePlan>(unplanned(), planned().cursor_options, node()->state); });
     }
+    if (progress == State::kInLatePlan) return late_plan->next(node()->plan->targetlist, state.ss.ss_ScanTupleSlot);
     if (progress == State::kInChild)
       return trial != nullptr ? trial->next(outerPlanState(node())) : ExecProcNode(outerPlanState(node()));
     return result->next();
@@ -178,11 +163,13 @@ struct QueryNode {
 
   void reset() {
     if (progress == State::kInEngine) result->end();
+    if (progress == State::kInLatePlan && late_plan != nullptr) std::exchange(late_plan, nullptr)->end();
   }
 
   void explain(ExplainState* explain) {
     if (!explain->analyze) excuse = reason_to_wait;
     if (excuse != nullptr) ExplainPropertyText("Left to PostgreSQL", excuse, explain);
+    if (unplanned() != nullptr) ExplainPropertyBool("Fallback Planned When Needed", true, explain);
     if (explain->analyze) explain_counters(node(), stages != nullptr ? stages->counters() : Counters{}, explain);
     if (stages != nullptr) return stages::explain_stages(*stages, explain);
     if (explain->analyze || excuse != nullptr) return;
@@ -237,11 +224,11 @@ constexpr CustomExecMethods kMethods{
 
 const CustomScanMethods kQueryPlan{kMethods.CustomName, [](CustomScan*) { return make_state<QueryNode>(kMethods); }};
 
-Plan* make_query_plan(Plan* child, PlannedStmt* source, const QueryPlan& details, List* wishes) {
+Plan* make_query_plan(Plan* child, PlannedStmt* source, const QueryPlan& details, List* wishes, Query* unplanned) {
   CustomScan* scan = makeNode(CustomScan);
   Plan* plan = &scan->scan.plan;
   scan->methods = &kQueryPlan;
-  scan->custom_private = lappend(lappend(lappend(NIL, pack(details)), source), wishes);
+  scan->custom_private = lappend(lappend(lappend(lappend(NIL, pack(details)), source), wishes), unplanned);
   outerPlan(plan) = child;
   plan->plan_rows = child->plan_rows;
   plan->plan_width = child->plan_width;

@@ -21,9 +21,11 @@ struct QueryPlan {
   Cost cost;
   Cost bearable_loss;  // from wishes that are not met
   Cost saving;         // if all are
+  int cursor_options;
 };
 
 // `source` is the plan that the stages are made from. The child runs until enough of the packed `wishes` are met.
-Plan* make_query_plan(Plan* child, PlannedStmt* source, const QueryPlan& details, List* wishes);
+// With an `unplanned` query the child never runs, and that is planned if a stage fails.
+Plan* make_query_plan(Plan* child, PlannedStmt* source, const QueryPlan& details, List* wishes, Query* unplanned);
 
 }  // namespace millrace

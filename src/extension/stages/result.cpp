@@ -2,6 +2,7 @@
 
 #include "extension/pg/settings.h"
 #include "extension/query/expressions.h"
+#include "extension/query/ranks.h"
 #include "extension/stages/opener.h"
 
 extern "C" {
@@ -41,22 +42,37 @@ QueryResult::QueryResult(Stages& stages)
   run_stages();
 }
 
+// The backend sorts the values for that, so they must be far fewer than the rows.
+bool QueryResult::is_worth_ranking(const Expr* value, double rows) const {
+  constexpr double kFarFewer = 8;
+  const double domain = query_.domain_of(value);
+  return domain > 0 && domain < most_answers(rows, true) / 2 && kFarFewer * domain < rows;
+}
+
 void QueryResult::run_stages() {
   Opener opener(stages_);
   opener.find_scalars();
   const Stream stream = opener.open(*view_.rel);
 
   auto* sort = query::make_rel<query::WindowRel>(stream.rows, 0);
-  Bitmapset* read = query_.columns_in(view_.outputs);
+  // The backend cannot turn a rank back into its value.
+  Outlet outlet;
+  const auto with_values = [&](Expr* tree) {
+    return query::rewrite(
+        tree, [&](Node* node) { return query::is_value_of_rank(node) ? outlet.add(query_, as<Expr>(node)) : nullptr; });
+  };
+  for (Expr* value : items<Expr>(view_.outputs)) outputs_ = lappend(outputs_, with_values(value));
+  Bitmapset* read = query_.columns_in(outputs_);
   Bitmapset* read_by_keys = nullptr;
   bool has_all_keys = true;
   for (const SortBy* each : items<SortBy>(view_.order)) {
     const std::optional<Key> key = query::key_of(*each);
-    has_all_keys &= key && compiles(each->value);
+    has_all_keys &=
+        key && compiles(each->value) && (!query::is_rank(key->value) || is_worth_ranking(each->value, stream.rows));
+    sort_values_ = lappend(sort_values_, with_values(each->value));
     if (has_all_keys && key) sort->order.add(*key);
-    read_by_keys = bms_join(read_by_keys, query_.columns_in(each->value));
+    read_by_keys = bms_join(read_by_keys, query_.columns_in(llast(sort_values_)));
   }
-  Outlet outlet;
   outlet.add(query_, bms_union(read, read_by_keys));
   if (!sort->order.empty() && (settings::force || stream.rows > 8 * static_cast<double>(to_skip_ + to_give_)))
     outlet.want_first(sort->order[0], to_skip_ + to_give_);
@@ -107,7 +123,8 @@ void QueryResult::begin_sort() {
   Vec<Oid> collations;
   Vec<bool> nulls_first;
   for (SortBy* key : items<SortBy>(view_.order)) {
-    numbers.add(static_cast<AttrNumber>(query::add_once(values, for_backend(key->value)) + 1));
+    numbers.add(
+        static_cast<AttrNumber>(query::add_once(values, for_backend(items<Expr>(sort_values_)[numbers.size()])) + 1));
     operators.add(key->sort_operator);
     collations.add(key->collation);
     nulls_first.add(key->nulls_first);
@@ -138,7 +155,7 @@ void QueryResult::fetch(ExprContext* context, TupleTableSlot* slot) {
   context_ = context;
   shipped_ = MakeSingleTupleTableSlot(ExecTypeFromTL(target_list(columns_)), &TTSOpsVirtual);
   List* outputs = NIL;
-  for (Expr* value : items<Expr>(view_.outputs)) outputs = lappend(outputs, for_backend(value));
+  for (Expr* value : items<Expr>(outputs_)) outputs = lappend(outputs, for_backend(value));
   projection_ = ExecBuildProjectionInfo(target_list(outputs), context, slot, nullptr, nullptr);
 
   std::pair<uint64_t, uint64_t> range(0, UINT64_MAX);

@@ -30,6 +30,7 @@ class QueryResult {
   void end();
 
  private:
+  bool is_worth_ranking(const Expr* value, double rows) const;
   void run_stages();
   Expr* for_backend(Expr* value) const;
   void begin_sort();
@@ -40,6 +41,8 @@ class QueryResult {
   Stages& stages_;
   WholeQuery& query_;
   const query::View& view_;
+  List* outputs_ = NIL;  // these two are the view's, as the backend can evaluate them
+  List* sort_values_ = NIL;
   List* columns_ = NIL;
   Kept* rows_ = nullptr;
   double shipped_rows_ = 0;

@@ -7,33 +7,18 @@
 #include "extension/stats/totals.h"
 
 extern "C" {
-#include "access/table.h"
 #include "miscadmin.h"
+#include "utils/rel.h"
 }
 
 namespace millrace::stages {
 namespace {
-
-uint64_t stage_memory() { return uint64_t{1024} * settings::work_mem; }
 
 bool is_plain_copy(const Stream& stream, const Outlet& outlet) {
   if (stream.legs.size() != 1 || stream.legs[0].kept == nullptr || stream.legs[0].steps != NIL) return false;
   return outlet.groups == nullptr && !outlet.top &&
          std::ranges::all_of(outlet.columns,
                              [&](const Outlet::Column& each) { return stream.legs[0].kept->find(each.column) >= 0; });
-}
-
-bool gives_nothing(const Leg& leg) {
-  return std::ranges::any_of(items<Step>(leg.steps), [](const Step* step) {
-    return step->probes() && step->inner->rows == 0 &&
-           (step->join == JoinKind::kInner || step->join == JoinKind::kSemi);
-  });
-}
-
-int width_of(const WholeQuery& query, const query::TableRel& table) {
-  int width = 0;
-  for (int id = -1; (id = bms_next_member(table.needed, id)) >= 0;) width += query.width_of(id);
-  return width;
 }
 
 // What the aggregates of no rows are.
@@ -51,21 +36,22 @@ List* empty_totals(const Outlet& outlet) {
 
 Counters Stages::counters() const {
   Counters total = counters_;
-  for (const TableNote* each : tables_) total += each->counters;
+  for (const std::span<const Counters> some : table_counters_) {
+    for (const Counters& each : some) total += each;
+  }
   return total;
 }
 
-Counters& Stages::counters_of(Oid table) {
-  TableNote* const* known = std::ranges::find(tables_, table, &TableNote::table);
-  if (known != tables_.end()) return (*known)->counters;
-  return within(memory_,
-                [&] {
-                  tables_.add(make<TableNote>(TableNote{table, {}}));
-                  count_in_totals(table, tables_.last()->counters);
-                  return tables_.last();
-                })
-      ->counters;
+Counters* Stages::counters_for(std::span<const Relation> relations) {
+  return within(memory_, [&] {
+    auto* counters = palloc0_array(Counters, relations.size());
+    table_counters_.add({counters, relations.size()});
+    for (size_t i = 0; i < relations.size(); ++i) count_in_totals(RelationGetRelid(relations[i]), counters[i]);
+    return counters;
+  });
 }
+
+uint64_t Stages::stage_memory() { return uint64_t{1024} * settings::work_mem; }
 
 uint32_t Stages::take_number() {
   if (numbers_ == kMaxKept - 1) query_.refuse("more stages than the engine has numbers for");
@@ -169,46 +155,6 @@ Verdict Stages::attempt(const Stream& stream, const Outlet& outlet, Attempt& how
   const Reply ended = link_->call(Verb::kEndStage, result.number);
   result.rows = static_cast<double>(ended.value);
   return verdict_of(ended.status);
-}
-
-Verdict Stages::run_leg(const Stream& stream, const Leg& leg, const Outlet& outlet, Attempt& how) {
-  Relation relation = leg.table != nullptr ? table_open(leg.table->oid, AccessShareLock) : nullptr;
-  const bool is_first = !how.layout;
-  // The first leg's layout outlives it.
-  const LegProgram compiled = within(is_first ? memory_ : CurrentMemoryContext, [&] {
-    return compile_leg(query_, leg, outlet,
-                       {relation, outlet.groups != nullptr ? Sink::kGroups : Sink::kKeptRows, how.is_wide, is_dry()});
-  });
-  if (compiled.refusal) query_.refuse(*compiled.refusal);
-  if (is_first) how.layout = compiled.layout;
-  how.has_decimals |= compiled.has_decimals;
-
-  Verdict verdict = compiled.refusal || compiled.layout != how.layout ? Verdict::kPoisoned : Verdict::kDone;
-  if (verdict == Verdict::kDone && !is_dry())
-    verdict = open_leg(leg, *compiled.program, !is_first,
-                       outlet.groups != nullptr ? std::min(outlet.groups->rows, stream.rows) / outlet.part_count : 0);
-  if (verdict == Verdict::kDone && !is_dry() && !gives_nothing(leg)) {
-    const Pacing pacing{how.slice_rows, stream.probes > 0 ? stream.rows / stream.legs.size() : 0};
-    verdict =
-        relation != nullptr
-            ? run_table(*link_, compiled,
-                        {relation, snapshot_, counters_of(leg.table->oid), 0, width_of(query_, *leg.table)}, pacing)
-            : run_kept(*link_, compiled, *leg.kept, pacing, counters_);
-  }
-  if (relation != nullptr) table_close(relation, NoLock);
-
-  return verdict;
-}
-
-Verdict Stages::open_leg(const Leg& leg, const Program& program, bool continues, double groups) {
-  LegRequest& request =
-      link_->control().leg = {stage_memory(), static_cast<uint64_t>(std::min(groups, 1e12)), continues, 0, {}, {}};
-  if (program.sink == Sink::kKeptRows) request.row = program.output;
-  for (const Step* step : items<Step>(leg.steps)) {
-    if (step->probes()) request.indexes[request.join_count++] = step->index->number;
-  }
-  ++counters_.device_scans[static_cast<int>(board().device)];
-  return verdict_of(link_->call(Verb::kOpenLeg).status);
 }
 
 Verdict Stages::collect(const Outlet& outlet, const PartialGroups& groups, Kept& result) {

@@ -18,16 +18,11 @@ struct StageNote {
   int attempts;
 };
 
-struct TableNote {
-  Oid table;
-  Counters counters;
-};
-
 // After a failure nothing more is done, and each function gives rows that have no columns.
 class Stages {
  public:
   Stages(WholeQuery& query, Link* link, Snapshot snapshot)
-      : query_(query), link_(link), snapshot_(snapshot), memory_(CurrentMemoryContext) {}
+      : query_(query), link_(link), snapshot_(snapshot), memory_(CurrentMemoryContext), asker_(link, counters_) {}
 
   WholeQuery& query() const { return query_; }
   bool is_dry() const { return link_ == nullptr; }
@@ -35,7 +30,8 @@ class Stages {
   Verdict verdict() const { return verdict_; }
   void fail(Verdict verdict) { verdict_ = std::max(verdict_, verdict); }
   std::span<const StageNote> notes() const { return notes_; }
-  std::span<TableNote* const> tables() const { return tables_; }
+  // Of a dry run: what PostgreSQL would spend on answers.
+  Cost cost_of_answers() const { return cost_of_answers_; }
   Counters counters() const;
 
   Kept* keep(Stream stream, Outlet outlet);
@@ -51,6 +47,8 @@ class Stages {
   void fetch(Kept* rows, const List* columns, std::pair<uint64_t, uint64_t> range, RowReceiver receive, void* context);
 
  private:
+  static uint64_t stage_memory();
+
   struct Attempt {
     bool is_wide;
     uint32_t slice_rows;
@@ -65,11 +63,15 @@ class Stages {
   uint32_t take_number();
   Verdict attempt(const Stream& stream, const Outlet& outlet, Attempt& how, Kept& result);
   Verdict run_leg(const Stream& stream, const Leg& leg, const Outlet& outlet, Attempt& how);
+  // `relations` are of one layout, and none for kept rows.
+  Verdict run_program(const Stream& stream, const Leg& leg, std::span<const Relation> relations, const Outlet& outlet,
+                      Attempt& how);
+  void foresee_answers(const Stream& stream, const Leg& leg, const LegProgram& compiled);
   Verdict open_leg(const Leg& leg, const Program& program, bool continues, double groups);
   Verdict collect(const Outlet& outlet, const PartialGroups& groups, Kept& result);
   Verdict send_rows(Kept& result, const List* rows);
   void drop(Kept* rows);
-  Counters& counters_of(Oid table);
+  Counters* counters_for(std::span<const Relation> relations);
 
   WholeQuery& query_;
   Link* link_;
@@ -78,8 +80,10 @@ class Stages {
   Verdict verdict_ = Verdict::kDone;
   uint32_t numbers_ = 1;  // 0 is for rows that are sent again
   Vec<StageNote> notes_;
-  Vec<TableNote*> tables_;
+  Vec<std::span<const Counters>> table_counters_;
   Counters counters_{};
+  Asker asker_;
+  Cost cost_of_answers_ = 0;
   std::chrono::steady_clock::time_point began_;
 };
 

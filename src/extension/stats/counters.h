@@ -17,7 +17,9 @@ struct Counters {
   uint64_t backend_blocks;  // the host blocks that PostgreSQL scanned by itself
   uint64_t peer_blocks;     // the blocks that a drive wrote straight to the device
   uint64_t kernel_bounces;  // the bounced blocks that did not arrive or that the kernel's own check rejected
+  uint64_t skipped_blocks;  // that a BRIN index ruled out
   uint64_t rechecked_rows;
+  uint64_t asked_values;
   uint64_t transport_blocks[kTransportKinds];  // the direct and the bounced blocks
   uint64_t device_scans[3];                    // by DeviceKind
   uint64_t fallback_scans;

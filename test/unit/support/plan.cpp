@@ -53,6 +53,28 @@ Term Plan::load(uint16_t attribute, Form form, uint8_t scale, const Value& missi
   return add({Op::load, 0, 0, 0, {}, index}, shape_of(form));
 }
 
+Term Plan::glimpse(uint16_t attribute, Reading reading) {
+  const Term value = column(attribute);
+  program_->instructions[program_->instruction_count - 1].immediate = static_cast<uint8_t>(reading);
+  return {value.operand, reading == Reading::kPresence ? Shape::kWord : value.shape};
+}
+
+Term Plan::load_path(uint16_t attribute, const std::vector<std::string>& keys) {
+  Row steps;
+  for (const std::string& key : keys) steps.emplace_back(image_of(PathStep{PathStep::kObjects, 0}) + key);
+  const Term value = column(attribute);
+  program_->columns[program_->column_count - 1].path = list(steps, Shape::kTexts).operand;
+  return value;
+}
+
+Term Plan::recall(uint16_t answers, const std::vector<Term>& keys, Shape answer) {
+  const auto index = static_cast<uint16_t>(program_->question_count++);
+  Question& question = program_->questions[index] = {answers, {static_cast<uint8_t>(keys.size()), {}, answer}, {}};
+  std::ranges::transform(keys, question.keys, &Term::operand);
+  std::ranges::transform(keys, question.shape.keys, &Term::shape);
+  return add({Op::recall, 0, 0, 0, {constant(kUnfit).operand}, index}, answer);
+}
+
 Term Plan::column(uint16_t attribute) {
   const int length = program_->attributes[attribute].length;
   return load(attribute, length < 0 ? Form::kPayload : length <= 8 ? Form::kInteger : Form::kCell);

@@ -29,6 +29,10 @@ class Plan {
   // A kTable of Words, or a kTexts.
   Term list(const Row& elements, Shape shape = Shape::kTable);
   Term load(uint16_t attribute, Form form = Form::kInteger, uint8_t scale = 0, const Value& missing = kNull);
+  Term glimpse(uint16_t attribute, Reading reading);
+  // A jsonb attribute along a path of keys.
+  Term load_path(uint16_t attribute, const std::vector<std::string>& keys);
+  Term recall(uint16_t answers, const std::vector<Term>& keys, Shape answer);
   // An attribute in the form that a stage gives it.
   Term column(uint16_t attribute);
   Term apply(Op op, const std::vector<Term>& operands, uint8_t immediate = 64);

@@ -1,0 +1,86 @@
+// Expands the values that PostgreSQL has compressed within a tuple. What is malformed is left for it to report.
+#pragma once
+
+#include "kernels/arena.h"
+
+namespace millrace::kernels {
+
+class Expansion {
+ public:
+  MILLRACE_SHARED Expansion(Bytes from, uint8_t* to, uint32_t size) : from_(from), to_(to), size_(size) {}
+
+  // Each bit of a control byte says whether a literal byte or a match follows.
+  MILLRACE_SHARED bool run_pglz() {
+    while (written_ < size_ && read_ < from_.size) {
+      for (uint32_t control = take() | 0x100; control > 1 && written_ < size_ && read_ < from_.size; control >>= 1) {
+        const uint32_t first = take();
+        if ((control & 1) == 0) {
+          to_[written_++] = first;
+          continue;
+        }
+        const uint32_t distance = (first & 0xF0) << 4 | take();
+        const uint32_t length = (first & 15) + 3 + ((first & 15) == 15 ? take() : 0);
+        if (!repeat(distance, length)) return false;
+      }
+    }
+    return is_complete();
+  }
+
+  // Each token gives the lengths of some literal bytes and of a match, which the last one lacks.
+  MILLRACE_SHARED bool run_lz4() {
+    while (read_ < from_.size) {
+      const uint32_t token = take();
+      uint32_t literals = take_length(token >> 4);
+      if (literals > size_ - written_) return false;
+      for (; literals > 0; --literals) to_[written_++] = take();
+      if (read_ >= from_.size) break;
+      const uint32_t low = take();
+      const uint32_t distance = take() << 8 | low;
+      if (!repeat(distance, take_length(token & 15) + 4)) return false;
+    }
+    return is_complete();
+  }
+
+ private:
+  MILLRACE_SHARED uint32_t take() { return read_++ < from_.size ? from_.data[read_ - 1] : 0; }
+  MILLRACE_SHARED bool is_complete() const { return read_ == from_.size && written_ == size_; }
+
+  MILLRACE_SHARED uint32_t take_length(uint32_t length) {
+    for (uint32_t more = length == 15 ? 255 : 0; more == 255; length += more) more = take();
+    return length;
+  }
+
+  MILLRACE_SHARED bool repeat(uint32_t distance, uint32_t length) {
+    if (distance == 0 || distance > written_ || length > size_ - written_) return false;
+    uint8_t* to = to_ + written_;
+    const uint8_t* from = to - distance;
+    uint32_t i = 0;
+#ifndef __CUDA_ARCH__
+    for (; distance >= 8 && i + 8 <= length; i += 8) __builtin_memcpy(to + i, from + i, 8);
+#endif
+    for (; i < length; ++i) to[i] = from[i];
+    written_ += length;
+    return true;
+  }
+
+  Bytes from_;
+  uint8_t* to_;
+  uint32_t size_;
+  uint32_t read_ = 0;
+  uint32_t written_ = 0;
+};
+
+// The payload of a compressed varlena, or kUnfit.
+MILLRACE_SHARED_CALL Word decompress(Bytes stored, const Arena& arena) {
+  constexpr uint32_t kHead = 8;
+  if (stored.size < kHead) return kUnfit;
+  const auto facts = read_as<uint32_t>(stored.data + 4);
+  const uint32_t size = facts & 0x3FFF'FFFF;
+  const uint32_t method = facts >> 30;
+  uint8_t* to = method <= 1 ? arena.take(size) : nullptr;
+  if (to == nullptr) return kUnfit;
+  Expansion expansion({stored.data + kHead, stored.size - kHead}, to, size);
+  return (method == 0 ? expansion.run_pglz() : expansion.run_lz4()) ? bytes_word(to, size) : kUnfit;
+}
+
+}  // namespace millrace::kernels

@@ -1,0 +1,272 @@
+// The passes that make a column of the cache, from pages or from another column.
+#pragma once
+
+#include "kernels/cached_column.h"
+#include "kernels/extremes.h"
+
+namespace millrace::kernels {
+
+// Each pass below is called for disjoint ranges of [0, count), in any order and at once.
+
+inline constexpr uint32_t kMostPassesAtOnce = 8;
+
+// Passes that one launch makes. Each item goes through them in order.
+template <class Pass>
+struct Several {
+  uint32_t count;
+  Pass passes[kMostPassesAtOnce];
+
+  Pass& add(const Pass& pass) { return passes[count++] = pass; }
+
+  uint32_t longest() const {
+    uint32_t items = 0;
+    for (uint32_t i = 0; i < count; ++i) items = std::max(items, passes[i].count);
+    return items;
+  }
+};
+
+// Numbers the rows of some pages.
+struct ListRows {
+  uint32_t count;
+  const PageRef* pages;
+  uint32_t block_size;
+  const uint32_t* first_rows;  // by block
+  uint16_t* lines;
+  Word* tuples;
+  Cursor* cursors;
+
+  MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
+    for (uint32_t i = begin; i < end; ++i) {
+      const Page page{pages[i].data, block_size};
+      uint32_t row = first_rows[pages[i].block];
+      const uint32_t end_row = first_rows[pages[i].block + 1];
+      for (uint32_t line = 0; line < page.lines() && row < end_row; ++line) {
+        if (!page.line(line).is_normal()) continue;
+        lines[row] = line;
+        cursors[row] = 0;
+        tuples[row++] = page.tuple(page.line(line));
+      }
+    }
+  }
+};
+
+// A dictionary starts with NULL and kUnfit.
+inline constexpr uint32_t kSpecialEntries = 2;
+inline constexpr uint32_t kMaxDictionaryEntries = 1 << 16;
+
+// What a column holds. It starts as zeroes.
+struct Survey {
+  Extremes extremes;
+  uint64_t bytes;  // these two with the headers
+  uint64_t entry_bytes;
+  uint64_t packed_bytes;  // for PackBytes to count with
+  uint32_t unfit;
+  uint32_t null;
+  uint32_t expandable;  // some value is out of line, and would fit
+  uint32_t entries;     // past Distinct::capacity there is no dictionary
+};
+
+// The distinct values of a column of Bytes.
+struct Distinct {
+  uint32_t capacity;
+  uint32_t bucket_count;
+  Word* buckets;      // these start as zeroes
+  uint16_t* numbers;  // by bucket
+  Word* entries;      // by number
+  uint32_t* row_buckets;
+};
+
+// Decodes a column and surveys it.
+struct SurveyColumn {
+  uint32_t count;
+  const LoadedProgram* program;
+  Column column;
+  Shortcut shortcut;
+  bool is_bytes;
+  const Word* tuples;  // if null, the values are those of `source`, along the column's path
+  CachedColumn source;
+  Cursor* cursors;
+  Word* values;
+  Cell* cells;
+  Distinct distinct;
+  Arena arena;
+  Survey* survey;
+
+  MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
+#ifndef __CUDA_ARCH__
+    // The commonest forms get loops of their own.
+    if (tuples != nullptr && column.form == Form::kInteger) return run(begin, end, Form::kInteger, false);
+    if (tuples != nullptr && column.form == Form::kDecimal) return run(begin, end, Form::kDecimal, false);
+    // Rows come in order here. If hardly any has repeated another, the rest are not worth hashing.
+    if (begin >= 2048 && survey->entries > begin - begin / 128) survey->entries = distinct.capacity + 1;
+#endif
+    run(begin, end, column.form, is_bytes);
+  }
+
+ private:
+  MILLRACE_SHARED void run(uint32_t begin, uint32_t end, Form form, bool gives_bytes) const {
+    Extremes seen{};
+    uint64_t bytes = 0;
+    bool unfit = false;
+    bool null = false;
+    SurveyColumn self = *this;
+    self.column.form = form;
+    for (uint32_t row = begin; row < end; ++row) {
+      const Word value = self.values[row] = self.decode(row, arena);
+      if (is_special(value)) {
+        (value == kNull ? null : unfit) = true;
+      } else if (gives_bytes) {
+        bytes += self.packed_size(value);
+        self.distinct.row_buckets[row] = self.enter(value);
+      } else {
+        seen.include(value);
+      }
+    }
+    survey->extremes.merge(seen);
+    if (bytes != 0) add_together(survey->bytes, bytes);
+    if (unfit) atomic_or(survey->unfit, 1U);
+    if (null && load_relaxed(survey->null) == 0) atomic_or(survey->null, 1U);
+  }
+
+  MILLRACE_SHARED Word decode(uint32_t row, const Arena& room) const {
+    Word value = 0;
+    if (tuples == nullptr) {
+      source.with_reader([&](auto read) { value = read(row); });
+      return along_path(*program, column, value, room);
+    }
+#ifndef __CUDA_ARCH__
+    if (row + kPrefetchDistance < count) prefetch_tuple(tuples[row + kPrefetchDistance]);
+#endif
+    const Word found = locate(*program, column.attribute, shortcut, tuples[row], cursors[row]);
+    value = value_of(*program, column, found, cells + row, room);
+    if (value == kUnfit && column.form == Form::kPayload && found != 0 && !is_special(found) &&
+        is_out_of_line(bytes_of(found)) && read_as<uint32_t>(bytes_of(found).data + 2) <= kMaxBytes)
+      atomic_or(survey->expandable, 1U);
+    return value;
+  }
+
+  MILLRACE_SHARED uint64_t packed_size(Word value) const {
+    return size_of(value) + (column.form == Form::kPayload ? header_size(size_of(value)) : 0);
+  }
+
+  MILLRACE_SHARED uint32_t enter(Word value) const {
+    if (load_relaxed(survey->entries) > distinct.capacity) return 0;
+    for (uint32_t bucket = finish(mix_bytes(0, bytes_of(value)));; ++bucket) {
+      bucket &= distinct.bucket_count - 1;
+      Word entry = load_acquire(distinct.buckets[bucket]);
+      if (entry == 0 && compare_exchange(distinct.buckets[bucket], entry, value)) {
+        const uint32_t number = atomic_add(survey->entries, 1U);
+        if (number >= distinct.capacity) return 0;
+        distinct.numbers[bucket] = number;
+        distinct.entries[number] = value;
+        atomic_add(survey->entry_bytes, packed_size(value));
+        return bucket;
+      }
+      // A GPU's threads all begin while the dictionary is empty, and may be more than its buckets.
+      if (same_bytes(entry, value) || load_relaxed(survey->entries) > distinct.capacity) return bucket;
+    }
+  }
+};
+
+// Writes Words as codes of a width.
+struct PackWords {
+  uint32_t count;
+  const Word* values;
+  uint8_t* codes;
+  Word base;
+  uint32_t width;
+  Distinct distinct = {};  // if it has any buckets, the codes are a dictionary's
+
+  MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
+    if (width == 1) return pack<uint8_t>(begin, end);
+    if (width == 2) return pack<uint16_t>(begin, end);
+    if (width == 4) return pack<uint32_t>(begin, end);
+    for (uint32_t row = begin; row < end; ++row) reinterpret_cast<Word*>(codes)[row] = values[row];
+  }
+
+ private:
+  template <class Code>
+  MILLRACE_SHARED void pack(uint32_t begin, uint32_t end) const {
+    const PackWords self = *this;
+    auto* to = reinterpret_cast<Code*>(self.codes);
+    if (self.distinct.bucket_count == 0) {
+      for (uint32_t row = begin; row < end; ++row) {
+        const Word value = self.values[row];
+        to[row] = is_special(value) ? ~(value - kNull) : value - self.base;
+      }
+      return;
+    }
+    for (uint32_t row = begin; row < end; ++row) {
+      const Word value = self.values[row];
+      to[row] =
+          is_special(value) ? value != kNull : self.distinct.numbers[self.distinct.row_buckets[row]] + kSpecialEntries;
+    }
+  }
+};
+
+// Copies Bytes into a heap and writes the Words that address them there. Cells, being of one size, stay aligned.
+struct PackBytes {
+  uint32_t count;
+  const Word* values;
+  Word* packed;
+  uint8_t* heap;
+  uint64_t* heap_used;
+  bool has_headers;
+
+  MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
+    const auto header_of = [&](Word value) { return has_headers ? header_size(size_of(value)) : 0; };
+    uint64_t bytes = 0;
+    for (uint32_t i = begin; i < end; ++i)
+      bytes += is_special(values[i]) ? 0 : header_of(values[i]) + size_of(values[i]);
+    uint8_t* to = heap + add_together(*heap_used, bytes);
+    for (uint32_t i = begin; i < end; ++i) {
+      const Word value = packed[i] = values[i];
+      if (is_special(value)) continue;
+      const uint32_t header = header_of(value);
+      const uint32_t length = header == 1 ? (size_of(value) + 1) << 1 | 1 : (size_of(value) + 4) << 2;
+      for (uint32_t byte = 0; byte < header; ++byte) *to++ = length >> 8 * byte;
+      packed[i] = bytes_word(to, size_of(value));
+      copy_bytes(to, bytes_of(value));
+      to += size_of(value);
+    }
+  }
+};
+
+// A value that was out of line, which the backend has read.
+struct Expanded {
+  uint32_t block;  // counted from the range's first
+  uint32_t line;
+  Word value;
+};
+
+// Copies a column's Words, with the expanded values in the place of those that are unfit.
+struct MendColumn {
+  uint32_t count;
+  CachedColumn source;
+  const uint32_t* first_rows;
+  const uint16_t* lines;
+  const Expanded* expanded;  // in the order of the rows
+  uint32_t expanded_count;
+  Word* values;
+
+  MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
+    for (uint32_t row = begin; row < end; ++row) {
+      source.with_reader([&](auto read) { values[row] = read(row); });
+      for (uint32_t first = 0, last = expanded_count; values[row] == kUnfit && first < last;) {
+        const uint32_t middle = (first + last) / 2;
+        const auto [block, line, value] = expanded[middle];
+        const int side = row < first_rows[block]        ? -1
+                         : row >= first_rows[block + 1] ? 1
+                                                        : three_way<uint32_t>(lines[row], line);
+        if (side == 0) values[row] = value;
+        if (side < 0) {
+          last = middle;
+        } else {
+          first = middle + 1;
+        }
+      }
+    }
+  }
+};
+
+}  // namespace millrace::kernels
