@@ -96,7 +96,8 @@ def _check(db: Session, query: Query, settings: dict[str, object], counts: Count
         }
         counts.update(key for key, holds in facts.items() if holds)
     db.set({"max_parallel_workers_per_gather": 0, "jit": False})
-    return judge(query, forced, db.expected(query.sql), serial=not settings["max_parallel_workers_per_gather"])
+    serial = not settings["max_parallel_workers_per_gather"] and not settings["millrace.whole_queries"]
+    return judge(query, forced, db.expected(query.sql), serial)
 
 
 def _run_round(cluster: Cluster, worker: int, seed: int, use_cache: bool, report: Report) -> None:

@@ -5,9 +5,9 @@ from random import Random
 from differential.expressions import INTEGERS, Expressions
 from differential.queries import DIMENSIONS, DIRECTIONS, EXACT, FACT, KEYS, ORDERED, Queries, Query
 from differential.tables import column
-from differential.values import TYPES
+from differential.values import COLUMN_TYPES, TYPES
 
-_COLUMNS = ", ".join(["id", *map(column, TYPES)])
+_COLUMNS = ", ".join(["id", *map(column, COLUMN_TYPES)])
 # Equal values of these look the same, so any of them may stand for the others.
 _PLAIN = [name for name in ORDERED if TYPES[name].canonical == "{}" and name != "enum"]
 _FRAMES = (

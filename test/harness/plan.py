@@ -34,6 +34,8 @@ class Plan:
         self.cached = self._sum("Cached Blocks")
         self.in_backend = self._sum("Backend Blocks")  # which count as host blocks too
         self.blocks = self.direct + self.host + self.bounced + self.cached
+        self.skipped = self._sum("Skipped Blocks")
+        self.asked = self._sum("Asked Values")
         self.kernel_bounces = self._sum("Bounced by Kernel")  # only VERBOSE has it
         self.rechecked = self._sum("Rechecked Rows")
         self.pruned_by_limit = bool(self._sum("Pruned by Limit"))

@@ -100,7 +100,7 @@ def test_query_shapes(db, sql, hashing):
         "percentile_disc(0.5) WITHIN GROUP (ORDER BY price) FROM sales WHERE paid",
         "units, code, sum(price) FROM sales WHERE paid GROUP BY ROLLUP (units, code)",
         "sum(length(md5(note))) FROM sales WHERE paid",
-        "count(*) FROM sales WHERE paid AND note ~ '1$'",
+        "count(*) FROM sales WHERE paid AND note ~ '(1)\\1$'",
     ],
 )
 def test_the_scan_still_runs_under_what_the_device_cannot_aggregate(db, tail):
@@ -155,7 +155,7 @@ def test_errors(db, aggregate, sqlstate):
 def test_a_row_that_goes_back_is_counted_once(db):
     db.execute("""
         CREATE TABLE t AS SELECT id, units, CASE WHEN id % 100 = 0 THEN 1e45 ELSE price END AS amount,
-          CASE WHEN id % 100 = 1 THEN repeat('long', 3000) ELSE note END AS note FROM sales""")
+          CASE WHEN id % 100 = 1 THEN repeat('long', 90000) ELSE note END AS note FROM sales""")
     make_visible(db, "t")
     for sql, rechecked in (
         ("SELECT count(*), sum(id), sum(amount) FROM t", 200),

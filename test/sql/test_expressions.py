@@ -257,7 +257,7 @@ def test_other_types_pass_through(db):
         FROM generate_series(1, 3000) AS g""")
     make_visible(db, "t")
     compare_routes(db, "SELECT * FROM t WHERE id % 7 = 0", SCAN, "t", routes=("host", "direct"))
-    assert db.compare("SELECT id FROM t WHERE id % 7 = 0 AND j @> '{\"k\": 14}'", SCAN).backend_quals == 1
+    assert db.compare("SELECT id FROM t WHERE id % 7 = 0 AND j @? '$.k'", SCAN).backend_quals == 1
 
 
 @pytest.mark.skipif(not HAS_ICU, reason="this server is built without ICU")

@@ -148,14 +148,14 @@ def test_system_columns(db):
 
 
 @pytest.mark.parametrize("storage", ["EXTENDED", "EXTERNAL"])
-def test_toasted_values_go_back_only_when_read(db, storage):
+def test_values_out_of_line_go_back_only_when_read(db, storage):
     db.execute(f"""
         CREATE TABLE docs (id int, body text);
         ALTER TABLE docs ALTER body SET STORAGE {storage};
         INSERT INTO docs SELECT id, repeat('ab', CASE WHEN v = 0 THEN 9000 ELSE v % 9 END) || id FROM t LIMIT 3000""")
     make_visible(db, "docs")
     for plan in compare_routes(db, "SELECT id FROM docs WHERE body LIKE '%00'", SCAN, "docs", ordered=True):
-        assert plan.rechecked == 30
+        assert plan.rechecked == (30 if storage == "EXTERNAL" else 0)
     assert db.compare("SELECT id, body FROM docs WHERE id % 50 = 0", SCAN, ordered=True).rechecked == 0
 
 

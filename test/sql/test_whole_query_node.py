@@ -75,8 +75,9 @@ def test_cursors(db):
 
 def test_rows_that_are_handed_back_are_sent_again(db):
     db.execute("""
-        CREATE TABLE notes AS SELECT g AS id, g % 5 AS region,
-            CASE WHEN g % 100 = 0 THEN repeat('long ', 2000) ELSE 'short' END || g % 7 AS body
+        CREATE TABLE notes (id int, region int, body text);
+        ALTER TABLE notes ALTER body SET STORAGE EXTERNAL;
+        INSERT INTO notes SELECT g, g % 5, CASE WHEN g % 100 = 0 THEN repeat('long ', 2000) ELSE 'short' END || g % 7
         FROM generate_series(1, 3000) AS g""")
     make_visible(db, "notes")
     for outputs in ("length(body), count(*)", "body, count(DISTINCT name)"):
@@ -220,7 +221,7 @@ def test_explain_shows_the_stages(db):
     ("sql", "reason"),
     [
         (TOTALS, None),
-        ("SELECT count(DISTINCT md5(note)) FROM sales", "function md5(text)"),
+        ("SELECT count(DISTINCT pg_column_size(note)) FROM sales", "function pg_column_size"),
         ("SELECT ntile(3) OVER (ORDER BY id) FROM sales", "window function ntile"),
         ("SELECT (SELECT count(*) FROM sales WHERE shop < s.shop) FROM shops AS s", "depends on the outer row"),
         (f"SELECT * FROM ({TOTALS}) AS q, shops FOR SHARE OF shops", "locks or changes"),

@@ -100,7 +100,7 @@ bool meet(const Wish& wish) {
   }
   if (filled.lacks_room || filled.cached <= wish.blocks / 2) return false;
   // Queries that were found futile for such values no longer are.
-  if (wish.expands) forget_history();
+  if (wish.expands) forget(Outlook::kFutile);
   return true;
 }
 

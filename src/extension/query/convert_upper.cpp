@@ -59,7 +59,10 @@ struct KeyColumns {
           grouped.has_unknown_order |= each.order && !bms_is_member(static_cast<int>(&each - keys.begin()), sorted);
         return;
       }
-      sorted = bms_add_member(sorted, static_cast<int>(key - keys.begin()));
+      for (const Key& each : keys) {
+        if (equal(without_ranks(as_node(each.value)), sort->value))
+          sorted = bms_add_member(sorted, static_cast<int>(&each - keys.begin()));
+      }
       grouped.order =
           lappend(grouped.order, make<SortBy>(SortBy{items<Expr>(grouped.outputs)[key - keys.begin()],
                                                      sort->sort_operator, sort->collation, sort->nulls_first}));

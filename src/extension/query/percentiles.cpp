@@ -1,5 +1,7 @@
 #include "extension/query/percentiles.h"
 
+#include "extension/compiler/lowerings.h"
+#include "extension/query/ranks.h"
 #include "extension/query/windows.h"
 
 extern "C" {
@@ -68,7 +70,10 @@ List* Percentiles::add(Aggref* call) {
   Expr* value = call->aggfilter != nullptr ? when(call->aggfilter, argument_of(call)) : argument_of(call);
   const std::optional<Key> order =
       key_of({value, items<SortGroupClause>(call->aggorder)[0]->sortop, exprCollation(as_node(value)), false});
-  if (!order) query_.refuse("a percentile of this type, or under this collation");
+  const bool is_ranked = order && is_rank(order->value);
+  // The value of a rank may be that of an equal row in another group.
+  if (!order || (is_ranked && (exprType(as_node(value)) != TEXTOID || !equals_by_bytes(exprCollation(as_node(value))))))
+    query_.refuse("a percentile of this type, or under this collation");
   const Numbering rows = numbering_by(order.value_or(Key{value, Order::kWord}));
   const auto pick = [&](Expr* picked, Expr* wanted) {
     Aggref* only = aggregate_call(F_MIN_FLOAT8, exprType(as_node(picked)), picked,
@@ -82,9 +87,9 @@ List* Percentiles::add(Aggref* call) {
   for (Const* fraction : items<Const>(fractions_of(call))) {
     if (!interpolates(call)) {
       const bool is_first = DatumGetFloat8(fraction->constvalue) == 0;
-      results =
-          lappend(results,
-                  pick(value, is_first ? float8(1) : rounded(F_CEIL_FLOAT8, apply(F_FLOAT8MUL, fraction, rows.count))));
+      Expr* wanted = is_first ? float8(1) : rounded(F_CEIL_FLOAT8, apply(F_FLOAT8MUL, fraction, rows.count));
+      Expr* picked = &pick(is_ranked ? order->value : value, wanted)->xpr;
+      results = lappend(results, is_ranked ? value_of_rank(picked, order->value) : picked);
       continue;
     }
     Expr* place = apply(F_FLOAT8MUL, fraction, apply(F_FLOAT8MI, rows.count, float8(1)));

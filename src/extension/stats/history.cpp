@@ -48,6 +48,12 @@ std::optional<Outlook> recall(uint64_t key) {
   return entry.tag != tag_of(key) || (is_old && outlook != Outlook::kLight) ? std::nullopt : std::optional(outlook);
 }
 
+void forget(Outlook outlook) {
+  for (std::atomic<Entry>& entry : entries) {
+    if (entry.load().outlook == static_cast<uint32_t>(outlook)) entry = Entry{};
+  }
+}
+
 void forget_history() {
   for (std::atomic<Entry>& entry : entries) entry = Entry{};
 }

@@ -15,5 +15,6 @@ void create_history();
 void remember(uint64_t key, Outlook outlook);
 std::optional<Outlook> recall(uint64_t key);
 void forget_history();
+void forget(Outlook outlook);
 
 }  // namespace millrace
