@@ -12,6 +12,7 @@ from harness.session import OFF, Session
 
 PLACES = {"streaming": {"millrace.use_cache": "off"}, "cached": {"millrace.use_cache": "on"}}
 NAME_WIDTH = 28
+TABLES = ["tenants", "users", "orders", "orders_archive", "events"]
 PARTITIONS = 200
 # Each reads `t`.
 OVER_PARTITIONS = [
@@ -42,6 +43,8 @@ class Application:
                 title = f"an application's queries at scale {self._options.app_scale:g}, {place}"
                 self._report.begin(Section(f"{name}-{place}", title, name_width=NAME_WIDTH))
                 with self._connect(settings) as db:
+                    if place == "cached":
+                        db.execute("SELECT millrace_prewarm(name) FROM unnest(%s::regclass[]) AS name", [TABLES])
                     for query, off in zip(queries, baselines, strict=True):
                         [on] = in_turns(self._options.repeat, partial(measure, db, query, 1))
                         self._report.add(query.name, None, off, on, None, db.profile(query.sql))

@@ -221,7 +221,7 @@ def test_explain_shows_the_stages(db):
     ("sql", "reason"),
     [
         (TOTALS, None),
-        ("SELECT count(DISTINCT pg_column_size(note)) FROM sales", "function pg_column_size"),
+        ("SELECT count(DISTINCT pg_column_size(note)) FROM sales", "how values are stored"),
         ("SELECT ntile(3) OVER (ORDER BY id) FROM sales", "window function ntile"),
         ("SELECT (SELECT count(*) FROM sales WHERE shop < s.shop) FROM shops AS s", "depends on the outer row"),
         (f"SELECT * FROM ({TOTALS}) AS q, shops FOR SHARE OF shops", "locks or changes"),
