@@ -59,7 +59,9 @@ class Application:
             self._report.begin(Section(f"partitions-{place}", title, "one table"))
             with self._connect(settings) as db:
                 for query in OVER_PARTITIONS:
-                    one, many = (replace(query, sql=query.sql.replace("FROM t ", f"FROM {t} ")) for t in ("one", "many"))
+                    one, many = (
+                        replace(query, sql=query.sql.replace("FROM t ", f"FROM {t} ")) for t in ("one", "many")
+                    )
                     runs = [partial(measure, db, each, 1) for each in (one, many)]
                     in_turns(1, *runs)
                     reference, on = in_turns(self._options.repeat, *runs)
@@ -95,4 +97,6 @@ class Application:
         options = self._options
         if options.no_baseline:
             return None
-        return measure_within(db, query, options.baseline_repeat or options.repeat, options.baseline_limit, lambda: None)
+        return measure_within(
+            db, query, options.baseline_repeat or options.repeat, options.baseline_limit, lambda: None
+        )

@@ -25,7 +25,7 @@ MILLRACE_SHARED uint32_t take_character(Bytes text, uint32_t& at) {
 // False, with whatever written, unless all of the text is ASCII and has no zero byte.
 MILLRACE_SHARED bool map_ascii(Bytes text, uint8_t* to, CaseMap::Ascii how) {
   constexpr uint64_t kOnes = 0x0101010101010101;
-  const uint64_t first = how == CaseMap::Ascii::kToLower ? 'A' : 'a';
+  const uint64_t first = how == CaseMap::Ascii::kToLower ? uint64_t{'A'} : uint64_t{'a'};
   uint64_t odd = 0;
   const auto map = [&](uint64_t bytes) {
     odd |= bytes | (bytes - kOnes);

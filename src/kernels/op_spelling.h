@@ -14,7 +14,7 @@ class Scanner {
   MILLRACE_SHARED bool has_ended() const { return at_ == text_.size; }
 
   MILLRACE_SHARED bool take(char wanted) {
-    const bool is_next = !has_ended() && text_.data[at_] == wanted;
+    const bool is_next = !has_ended() && text_.data[at_] == static_cast<uint8_t>(wanted);
     at_ += is_next;
     return is_next;
   }

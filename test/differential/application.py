@@ -6,7 +6,15 @@ _REGEXES = (
     *("a", "^a", "b$", "^$", "(a|é)+b", "[a-z]{2}", "[^a]", r"\w\s", r"\d", r"\ma", r"i\y", "[[:upper:]]", "^.{3}$"),
     *("(?n)^a$", r"(a)\1", "a(?=b.)", "(?<!a)b", "", "a*?b", "ß|i"),
 )
-_FORMATS = ("YYYY-MM", "yyyy-mm-dd HH24:MI:SS.US", "Mon FMDD, YY", 'IYYY-"W"IW-ID', "Day MONTH Q D DDD", "FMHH12 am MS", "CC")
+_FORMATS = (
+    "YYYY-MM",
+    "yyyy-mm-dd HH24:MI:SS.US",
+    "Mon FMDD, YY",
+    'IYYY-"W"IW-ID',
+    "Day MONTH Q D DDD",
+    "FMHH12 am MS",
+    "CC",
+)
 
 # Operands that are one of a few constants.
 CHOICES = {
@@ -30,7 +38,8 @@ SAFE_FORMS = {
         *(f"{x} {operator} {{regex}}" for x in (*_PROSE, "{char}") for operator in ("~", "~*", "!~")),
         *("{prose} ILIKE {prose}", "{prose} SIMILAR TO '%(a|b)_'", "{prose} < {const:prose}", "{turkish} >= {turkish}"),
         *(f"{{jsonb}} {operator} {{jsonb}}" for operator in ("@>", "<@", "=", "<>", "<") for _ in range(3)),
-        *("{jsonb} @> {const:jsonb}", "{jsonb} ? {key}", "{jsonb} ?| {path}", "{jsonb} ?& {path}", "{jsonb} IS NULL") * 4,
+        *("{jsonb} @> {const:jsonb}", "{jsonb} ? {key}", "{jsonb} ?| {path}", "{jsonb} ?& {path}", "{jsonb} IS NULL")
+        * 4,
         *(f"{{{x}}} {operator} {{{x}}}" for x in ("tags", "ints") for operator in ("&&", "@>", "<@", "=")),
         *("{varchar} = ANY ({tags})", "{int8} <> ALL ({ints})", "{int4} = ANY ({ints})", "{int4} < ANY ({ints})"),
         *(f"{{inet}} {operator} {{inet}}" for operator in ("<<", "<<=", ">>", ">>=", "&&", "<", ">=", "=")),

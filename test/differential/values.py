@@ -92,7 +92,30 @@ TYPES = {
     "domain": Type("quantity", lambda random: random.randint(0, 20)),
 }
 
-_LETTERS = ("a", "b", "A", "I", "i", " ", "-", "1", "é", "É", "ß", "İ", "ı", "Ж", "ж", "Σ", "ά", "ǅ", "ﬁ", "日", "😀", "\u0307")
+_LETTERS = (
+    "a",
+    "b",
+    "A",
+    "I",
+    "i",
+    " ",
+    "-",
+    "1",
+    "é",
+    "É",
+    "ß",
+    "İ",
+    "ı",
+    "Ж",
+    "ж",
+    "Σ",
+    "ά",
+    "ǅ",
+    "ﬁ",
+    "日",
+    "😀",
+    "\u0307",
+)
 
 
 def _prose(random: Random) -> str:
@@ -102,7 +125,9 @@ def _prose(random: Random) -> str:
 def _document(random: Random, depth: int = 2) -> str:
     kind = random.choice(("scalar", "object", "object", "array") if depth else ("scalar",))
     if kind == "scalar":
-        return random.choice(("1", "1.0", "-2.50", "0", "1e3", "true", "false", "null", '"a"', '"b"', '"1"', '"é\\n"', '""'))
+        return random.choice(
+            ("1", "1.0", "-2.50", "0", "1e3", "true", "false", "null", '"a"', '"b"', '"1"', '"é\\n"', '""')
+        )
     if kind == "array":
         return "[" + ",".join(_document(random, depth - 1) for _ in range(random.randint(0, 3))) + "]"
     keys = random.sample(("a", "b", "0", "ab"), random.randint(0, 3))

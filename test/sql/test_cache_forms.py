@@ -34,7 +34,9 @@ def is_wholly_cached(db, sql):
 
 def make_long(db, form):
     """One row in ten has values that are stored in that form."""
-    db.execute(f"CREATE TABLE t (id int, body text, doc jsonb); ALTER TABLE t ALTER body SET {form}, ALTER doc SET {form}")
+    db.execute(
+        f"CREATE TABLE t (id int, body text, doc jsonb); ALTER TABLE t ALTER body SET {form}, ALTER doc SET {form}"
+    )
     db.execute("""
         INSERT INTO t SELECT g, g || ' is ' || pad, jsonb_build_object('kind', g % 4, 'pad', pad, 'deep', d)
         FROM generate_series(1, 1500) AS g, jsonb_build_object('n', g) AS d,

@@ -56,7 +56,9 @@ def test_each_input_that_a_row_reaches_is_evaluated_once(db, use_cache):
     db.set({"millrace.use_cache": use_cache, "millrace.chunk_size": "64kB"})
     db.execute("SELECT millrace_prewarm('sales')")
     told = []
-    db.connection.add_notice_handler(lambda notice: notice.severity == "WARNING" and told.append(notice.message_primary))
+    db.connection.add_notice_handler(
+        lambda notice: notice.severity == "WARNING" and told.append(notice.message_primary)
+    )
     _, plan = db.traced("SELECT sum(CASE WHEN shop <> 12 THEN told(shop) END) FROM sales WHERE shop BETWEEN 10 AND 14")
     assert plan.is_whole and plan.asked == 4, plan
     assert sorted(told) == ["10", "11", "13", "14"]

@@ -127,7 +127,8 @@ TEST_P(Times, FollowAZoneThroughTheHoursThatItSkipsOrRepeats) {
                zone_);
   expect_cases(Op::timestamp_to_utc, 0,
                {{instant(2021, 3, 28, 3), change},
-                {instant(2021, 3, 28, 2, 30), instant(2021, 3, 28, 1, 30)}, {instant(2021, 10, 31, 2, 30), instant(2021, 10, 31, 1, 30)},
+                {instant(2021, 3, 28, 2, 30), instant(2021, 3, 28, 1, 30)},
+                {instant(2021, 10, 31, 2, 30), instant(2021, 10, 31, 1, 30)},
                 {instant(2021, 10, 31, 3), instant(2021, 10, 31, 2)}},
                zone_);
   const Word noon = instant(2021, 3, 27, 11);

@@ -64,7 +64,7 @@ class Survey {
  private:
   std::string_view mapped(std::string_view text) const {
     const Bytes result =
-        change_case({as<const uint8_t>(text.data()), static_cast<uint32_t>(text.size())}, collation_, to_upper_);
+        change_case({as<const uint8_t>(text.begin()), static_cast<uint32_t>(text.size())}, collation_, to_upper_);
     return {as<const char>(result.data), result.size};
   }
 

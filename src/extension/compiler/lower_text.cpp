@@ -20,7 +20,7 @@ bool is_utf8() { return GetDatabaseEncoding() == PG_UTF8; }
 bool knows_characters() { return is_utf8() || pg_database_encoding_max_length() == 1; }
 bool is_text(Oid type) { return type == TEXTOID || type == VARCHAROID || type == UNKNOWNOID; }
 
-Bytes bytes_of(std::string_view text) { return {as<const uint8_t>(text.data()), static_cast<uint32_t>(text.size())}; }
+Bytes bytes_of(std::string_view text) { return {as<const uint8_t>(text.begin()), static_cast<uint32_t>(text.size())}; }
 Value text_constant(Builder& builder, std::string_view text) {
   return builder.constant(Encoded{0, bytes_of(text)}, kText);
 }

@@ -127,8 +127,10 @@ class Search {
     if (directory_ != nullptr) DestroyPartitionDirectory(directory_);
     // The one with the middle row.
     double before = 0;
-    for (uint32_t i = 0; i < tuples_.size() && before <= leaves.tuples / 2; before += tuples_[i++])
+    for (uint32_t i = 0; i < tuples_.size() && before <= leaves.tuples / 2; ++i) {
       leaves.typical = leaves.oids[i];
+      before += tuples_[i];
+    }
   }
 
  private:
