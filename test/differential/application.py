@@ -1,4 +1,4 @@
-"""The forms of what applications write: text, jsonb, time zones, arrays, addresses, and what the device must ask about."""
+"""The forms of what applications write: text, jsonb, zones, arrays, addresses, and what the device must ask about."""
 
 from differential.values import ZONES, quote
 

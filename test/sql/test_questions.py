@@ -22,7 +22,8 @@ def _objects(module_db):
         CREATE FUNCTION title_of(wanted int) RETURNS text LANGUAGE plpgsql STABLE AS
         $$ BEGIN RETURN (SELECT title FROM regions WHERE region = wanted); END $$;
         CREATE TABLE words AS
-        SELECT g AS id, g % 7 AS k, (ARRAY['a', 'B', 'é', 'E', 'z', '_b', NULL, 'A', 'ж'])[g % 9 + 1] COLLATE {NOT_C} AS w,
+        SELECT g AS id, g % 7 AS k,
+               (ARRAY['a', 'B', 'é', 'E', 'z', '_b', NULL, 'A', 'ж'])[g % 9 + 1] COLLATE {NOT_C} AS w,
                (ARRAY['1', '[1]', '{{"a": 2}}', '"x"', 'null', 'true'])[g % 6 + 1]::jsonb AS j,
                (ARRAY[1.0, 1.00, 2.5])[g % 3 + 1] AS n, make_interval(0, g % 3, 0, g % 5, 0, 0, g / 8.0) AS span
         FROM generate_series(1, 5000) AS g""")
