@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from functools import partial
+from statistics import median, quantiles
 
 from driver import tpch
 from driver.application import Application
 from driver.fairness import measure_fairness
-from driver.overhead import measure_overhead
+from driver.overhead import measure_overhead, measure_write_overhead
 from driver.queries import Query, workload
 from driver.report import Report, Section
 from driver.server import MEGABYTE, Server
@@ -94,18 +95,34 @@ class Scenarios:
                     self._add(db, query, off, self._warm(db, query), reference)
 
     def cached_updates(self) -> None:
+        """A patch comes ten times a second, so each query runs for long enough to meet many."""
         baselines = self._to_page_cache()
-        title = "with the column cache on, beside scattered UPDATEs (the baseline is from a quiet table)"
-        section = self._section("cached-updates", title, "pipeline", reference="cache off")
-        with section as current, self._on({}) as db, self._on(STREAMING) as streaming:
-            for query in self._queries:
-                db.execute(query.sql)
+        title = "from the column cache, beside scattered UPDATEs (the baseline is from a quiet table)"
+        ratios = []
+        with self._section("cached-updates", title, reference="quiet") as current, self._on({}) as db:
+            quiet = [self._warm(db, query) for query in self._queries]
             with writing(self._server, "updates", self._facts, current.facts):
-                for query, off in zip(self._queries, baselines, strict=True):
-                    reference, on = in_turns(
-                        self._options.repeat, partial(measure, streaming, query, 1), partial(measure, db, query, 1)
-                    )
+                for query, off, reference in zip(self._queries, baselines, quiet, strict=True):
+                    on = measure(db, query, max(self._options.repeat, min(round(1000 / reference.ms), 100)))
+                    ratios += [run / reference.ms for run in on.runs_ms]
                     self._add(db, query, off, on, reference)
+        figures = {"runs": len(ratios), "median": median(ratios), "99th_percentile": quantiles(ratios, n=100)[-1]}
+        self._report.add_figures("cached-updates over quiet", figures)
+
+    def cached_loaded(self) -> None:
+        baselines = self._to_page_cache()
+        self._restart_with_room(self._facts * 2)
+        section = self._section("cached-loaded", "from the column cache, with no VACUUM since the load", "", "vacuumed")
+        with section, self._on({}) as vacuumed, self._on({"search_path": "loaded, public"}) as db:
+            db.execute("DROP SCHEMA IF EXISTS loaded CASCADE; CREATE SCHEMA loaded")
+            for table in self._facts:
+                db.execute(f"CREATE TABLE loaded.{table} AS TABLE public.{table}; ANALYZE loaded.{table}")
+                db.execute("SELECT millrace_prewarm(%s), millrace_prewarm(%s)", [f"loaded.{table}", f"public.{table}"])
+            for query, off in zip(self._queries, baselines, strict=True):
+                runs = (partial(measure, each, query, 1) for each in (vacuumed, db))
+                reference, on = in_turns(self._options.repeat, *runs)
+                self._add(db, query, off, on, reference)
+            db.execute("DROP SCHEMA loaded CASCADE")
 
     def tpch(self) -> None:
         server, options = self._server, self._options
@@ -159,6 +176,9 @@ class Scenarios:
 
     def overhead(self) -> None:
         self._report.add_figures("overhead", measure_overhead(self._server))
+
+    def write_overhead(self) -> None:
+        self._report.add_figures("write-overhead", measure_write_overhead(self._server))
 
     def never_slower(self) -> None:
         self._report.add_verdicts("never-slower", judge_all(self._server))
@@ -250,12 +270,14 @@ SCENARIOS: dict[str, Callable[[Scenarios], None]] = {
     "fill": Scenarios.fill,
     "cached-inserts": Scenarios.cached_inserts,
     "cached-updates": Scenarios.cached_updates,
+    "cached-loaded": Scenarios.cached_loaded,
     "cold": Scenarios.cold,
     "cold-updates": Scenarios.cold_updates,
     "tpch": Scenarios.tpch,
     "app": Scenarios.app,
     "partitions": Scenarios.partitions,
     "overhead": Scenarios.overhead,
+    "write-overhead": Scenarios.write_overhead,
     "never-slower": Scenarios.never_slower,
     "fairness": Scenarios.fairness,
 }

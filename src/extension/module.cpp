@@ -5,6 +5,9 @@
 #include "extension/executor/demand.h"
 #include "extension/executor/filler.h"
 #include "extension/executor/nodes.h"
+#include "extension/journal/follower.h"
+#include "extension/journal/journal.h"
+#include "extension/journal/keeper.h"
 #include "extension/pg/settings.h"
 #include "extension/planner/hooks.h"
 #include "extension/stages/query_node.h"
@@ -34,6 +37,8 @@ void request_shared_memory() {
   request_totals();
   request_history();
   request_filler();
+  journal::request_journal();
+  journal::request_keepers();
 }
 
 void create_shared_memory() {
@@ -44,6 +49,8 @@ void create_shared_memory() {
   create_totals();
   create_history();
   create_filler();
+  journal::create_journal();
+  journal::create_keepers();
 }
 
 void initialize() {
@@ -61,7 +68,9 @@ void initialize() {
     RegisterCustomScanMethods(plan);
   install_planner_hooks();
   install_executor_hook();
-  if (!IsBinaryUpgrade) register_supervisor();
+  if (IsBinaryUpgrade) return;
+  register_supervisor();
+  journal::register_follower();
 }
 
 }  // namespace

@@ -49,10 +49,21 @@ struct CachedColumn {
   }
 };
 
-// A page of a chunk, and its block counted from the chunk's first.
+// A row that has changed since its range was filled.
+struct LooseRow {
+  Word tuple;
+  uint32_t place;  // as in PatchedRow
+};
+
+inline constexpr uint32_t kMostLooseRows = 128;
+
+// A page of a chunk, and its block counted from the chunk's first. Or some LooseRows, and their range's first block.
 struct PageRef {
   const uint8_t* data;
   uint32_t block;
+  uint32_t loose_rows = 0;
+
+  MILLRACE_SHARED LooseRow loose(uint32_t index) const { return reinterpret_cast<const LooseRow*>(data)[index]; }
 };
 
 }  // namespace millrace::kernels

@@ -25,7 +25,7 @@ struct Several {
   }
 };
 
-// Numbers the rows of some pages.
+// Numbers the rows of some pages, or finds those that a range has numbered.
 struct ListRows {
   uint32_t count;
   const PageRef* pages;
@@ -34,12 +34,18 @@ struct ListRows {
   uint16_t* lines;
   Word* tuples;
   Cursor* cursors;
+  Word blank;  // if not 0, the lines are given, and this tuple stands for one that is gone
 
   MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
     for (uint32_t i = begin; i < end; ++i) {
       const Page page{pages[i].data, block_size};
       uint32_t row = first_rows[pages[i].block];
       const uint32_t end_row = first_rows[pages[i].block + 1];
+      for (; blank != 0 && row < end_row; ++row) {
+        const bool is_there = lines[row] < page.lines() && page.line(lines[row]).is_normal();
+        cursors[row] = 0;
+        tuples[row] = is_there ? page.tuple(page.line(lines[row])) : blank;
+      }
       for (uint32_t line = 0; line < page.lines() && row < end_row; ++line) {
         if (!page.line(line).is_normal()) continue;
         lines[row] = line;

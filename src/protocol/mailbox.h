@@ -7,6 +7,7 @@
 
 #include "protocol/block_set.h"
 #include "protocol/messages.h"
+#include "protocol/patch.h"
 #include "protocol/stage.h"
 #include "protocol/testing.h"
 
@@ -59,6 +60,7 @@ struct ScanRequest {
   bool use_cache;
   bool eager_fill;   // fill even what keeps changing
   bool modest_fill;  // take room only from what has long gone unused
+  bool renews;       // it fills what is cached already, which is no use of those columns
   bool ordered;
   uint32_t join_table;  // where Sink::kJoinTable puts its rows
   uint64_t join_job;
@@ -82,6 +84,7 @@ struct CachedRun {
   uint64_t lsn;
   uint32_t partition = 0;
   uint32_t rows = 0;
+  Lineage lineage = {};
 };
 
 struct CachedColumnInfo {
@@ -91,6 +94,7 @@ struct CachedColumnInfo {
   uint64_t blocks;
   uint64_t bytes;
   uint64_t hits;
+  uint64_t is_path;
 };
 
 // For each transport, why it cannot serve a file; empty if it can.
@@ -108,7 +112,6 @@ struct Control {
   IndexRequest index;
   CollectRequest collect;
   ArrangeRequest arrange;
-  uint64_t expanded_lsn;  // for kMend, that of the chunk whose rows they are
   Program program;
   alignas(64) uint8_t data[kControlBytes];
   Partition partitions[kMaxPartitions];
@@ -126,6 +129,8 @@ struct ChunkRequest {
   bool may_fill;         // the chunk is a whole range of the cache
   bool wants_trial;      // first find out whether its rows reach an unset late value
   bool is_again;         // only the rows of Tray::marks are evaluated
+  bool follows;          // the journal vouches for cached blocks of other LSNs
+  FillTerms terms;
   uint32_t partition;
   uint32_t bundled;  // how many partitions from that one on; 0 unless it is a bundle
   uint64_t bundled_lsns[kMaxBundled];

@@ -37,6 +37,8 @@ enum class Verb : uint8_t {
   // For the scan's column `index`, `value` rows in Control::data: a block, a line from 0, and a value that is out of
   // line. They come in order, and with a `value` of 0 go into the cache. It may answer kTooLarge.
   kMend,
+  kListRanges,  // of Control::scan's table; answered with a count of RangeNotes in Control::data
+  kPatch,       // `value` RangePatches in Control::data, for Control::scan's table
   // Whole queries: see stage.h. Those that make rows or an index give it the number `index`, or answer kTooLarge.
   kOpenLeg,    // Control::leg; kBeginScan or kBeginRows follows
   kBeginRows,  // Control::program and data, over kept rows `value`

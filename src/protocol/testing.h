@@ -12,7 +12,24 @@ inline constexpr bool kTesting = false;
 #endif
 
 // A safeguard to leave out, to show that some test then fails.
-enum class Omission : uint8_t { kNone, kFlagCheck, kBitCheck, kLsnCheck, kProbe, kGate, kCacheLsnCheck };
+enum class Omission : uint8_t {
+  kNone,
+  kFlagCheck,
+  kBitCheck,
+  kLsnCheck,
+  kProbe,
+  kGate,
+  kCacheLsnCheck,
+  kCommitFlush,
+  kOwnFlush,
+  kTail,
+  kOlderWriters,
+  kCover,
+  kFloor,
+  kTracking,
+  kFilledAt,
+  kWalBracket
+};
 
 enum class Fault : uint8_t { kNone, kDeviceError, kDeviceMemory, kReadError, kShortRead, kHang };
 

@@ -140,7 +140,8 @@ void ConversationInput::describe(Tape& tape) {
   });
   // Not the path, which the engine would look at, nor TestOrders, which a release ignores.
   tape.fields(scan.block_count, scan.segment_blocks, scan.map_page_blocks, scan.transport, scan.checksums,
-              scan.bypass_page_cache, scan.use_cache, scan.eager_fill, scan.modest_fill, scan.ordered, scan.join_table);
+              scan.bypass_page_cache, scan.use_cache, scan.eager_fill, scan.modest_fill, scan.renews, scan.ordered,
+              scan.join_table);
   stage.describe(tape);
   query.describe(tape);
 }

@@ -36,6 +36,8 @@ class Plan:
         self.blocks = self.direct + self.host + self.bounced + self.cached
         self.skipped = self._sum("Skipped Blocks")
         self.asked = self._sum("Asked Values")
+        self.fresh = self._sum("Fresh Rows")
+        self.journal_fallback = next((node["Journal Fallback"] for node in self.ours if "Journal Fallback" in node), "")
         self.kernel_bounces = self._sum("Bounced by Kernel")  # only VERBOSE has it
         self.rechecked = self._sum("Rechecked Rows")
         self.pruned_by_limit = bool(self._sum("Pruned by Limit"))
@@ -79,6 +81,7 @@ class Plan:
         def lines(node: Node, depth: int) -> Iterator[str]:
             keys = ("Custom Plan Provider", "Relation Name", "Filter", "Actual Rows", "Actual Loops")
             counters = ("Device", "Transport", "Bounced by Kernel", "Rechecked Rows", "Backend Quals", "Pruned Groups")
+            counters += ("Fresh Rows", "Journal Fallback")
             routes = tuple(f"{route} Blocks" for route in ("Direct", "Host", "Bounced", "Cached", "Backend"))
             shown = {key: node[key] for key in keys + counters + routes if key in node}
             yield f"{'  ' * depth}{node['Node Type']} {json.dumps(shown)}"

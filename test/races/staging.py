@@ -9,8 +9,13 @@ from harness.plan import Plan
 from harness.routes import make_cold, make_visible
 from harness.session import OFF, Outcome, Session, difference
 
-# Nothing writes a page unless a test asks for it.
-SETTINGS = {"bgwriter_lru_maxpages": 0, "checkpoint_timeout": "1d", "max_wal_size": "100GB"}
+# Nothing writes a page unless a test asks for it. The races with the journal are in the suite of that name.
+SETTINGS = {
+    "bgwriter_lru_maxpages": 0,
+    "checkpoint_timeout": "1d",
+    "max_wal_size": "100GB",
+    "millrace.use_journal": "off",
+}
 
 # The table is one chunk on any device, so that one bracket decides every block's route.
 BLOCKS = 12

@@ -105,7 +105,7 @@ def test_the_entries_go_after_the_cache_was_chosen(race, loss):
         else:
             race.move_tuples()
             race.admin.execute("SELECT millrace_prewarm('t')")
-    run.check(cached=0, blocks=BLOCKS)
+    run.check(cached=0 if loss == "evicted" else BLOCKS, blocks=BLOCKS)
 
 
 @pytest.mark.parametrize("command", ["DELETE FROM t", "DELETE FROM t WHERE id > 40 OR id < 0", "TRUNCATE t"])

@@ -91,6 +91,7 @@ def test_truncation_by_vacuum_and_regrowth(db):
 
 
 def test_cached_and_fresh_blocks_mix(db):
+    db.set({"millrace.use_journal": "off"})
     db.execute("INSERT INTO t SELECT g, 1 FROM generate_series(1, 1000) AS g")
     plan = db.compare("SELECT ctid, id FROM t WHERE v = 1", SCAN, ordered=True)
     assert plan.cached > 0 and plan.host > 0 and plan.blocks == db.blocks("t")

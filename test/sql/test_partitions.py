@@ -121,6 +121,61 @@ def test_a_kept_plan_follows_changes_of_partitions(db):
     db.execute("ROLLBACK")
 
 
+def test_a_late_plan_makes_only_the_rows_that_are_fetched(db):
+    db.execute("""
+        CREATE SEQUENCE calls;
+        CREATE FUNCTION first_row() RETURNS void LANGUAGE plpgsql AS $$
+        DECLARE found record;
+        BEGIN SELECT nextval('calls'), to_hex(v), count(*) INTO found FROM events GROUP BY 2 ORDER BY 2; END $$;
+        SELECT first_row(); DISCARD PLANS; SELECT first_row()""")
+    db.execute("BEGIN ISOLATION LEVEL SERIALIZABLE; SET auto_explain.log_nested_statements = on")
+    plan = db.traced("SELECT first_row()")[1]
+    assert is_planned_late(plan) and "serializable" in plan.excuse and db.value("SELECT currval('calls')") == "3"
+
+
+def test_a_win_is_not_remembered_for_a_constant_that_an_index_might_serve(db):
+    sql = "SELECT count(DISTINCT v) FROM events WHERE tag LIKE '{}'"
+    db.execute("BEGIN; CREATE INDEX ON events (tag text_pattern_ops)")
+    db.execute(sql.format("%zzzzz%"))
+    assert [is_planned_late(db.explain(sql.format(pattern))) for pattern in ("%zzzzz%", "zzzzz%")] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT count(DISTINCT id) FROM events WHERE CASE WHEN v < 0 THEN id = current_setting('no.such')::int END",
+        "SELECT count(DISTINCT id) FROM events WHERE coalesce(tag, current_setting('no.such')) = 'tag 1'",
+        """SELECT count(*) FROM wide
+           LEFT JOIN LATERAL (SELECT coalesce(wide.f, v) AS x FROM events) AS s ON true WHERE x = 3""",
+    ],
+)
+def test_pruning_looks_at_no_more_than_it_can_use(db, sql):
+    db.execute("CREATE TABLE wide AS SELECT 1 AS a, 2 AS b, 3 AS c, 4 AS d, 5 AS e, 3 AS f")
+    db.compare(sql)
+
+
+def test_a_partitions_statistics_stay_hidden(db):
+    db.execute("""
+        BEGIN; CREATE ROLE curious;
+        CREATE FUNCTION spy(text, text) RETURNS bool LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RAISE ''saw %'', $1; END';
+        CREATE OPERATOR === (function = spy, leftarg = text, rightarg = text, restrict = eqsel)""")
+    for n in range(2, 40):
+        db.execute(f"GRANT SELECT ON e{n} TO curious; ALTER TABLE e{n} ENABLE ROW LEVEL SECURITY")
+    db.execute("SET LOCAL ROLE curious")
+    assert db.outcome("SELECT count(*) FROM events WHERE tag === 'x' GROUP BY id").sqlstate == "42501"
+
+
+def test_a_cursor_misses_a_partition_that_is_attached_later(db, connect):
+    sql = "SELECT count(*), count(DISTINCT v) FROM events WHERE at > (SELECT now() - interval '3 days')"
+    expected, other = db.expected(sql).rows, connect()
+    other.execute("CREATE TABLE public.later (LIKE events); INSERT INTO later VALUES (1, '2999-01-01', 1)")
+    db.execute(f"BEGIN; DECLARE c NO SCROLL CURSOR FOR {sql}")
+    other.execute("ALTER TABLE events ATTACH PARTITION later FOR VALUES FROM ('2990-01-01') TO (MAXVALUE)")
+    rows = db.rows("SELECT FROM e5 LIMIT 1") and db.rows("FETCH ALL c")
+    db.execute("COMMIT; DROP TABLE later")
+    assert rows == expected
+
+
 @pytest.mark.parametrize(
     ("condition", "skips"),
     [

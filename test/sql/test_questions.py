@@ -94,6 +94,13 @@ def test_a_function_that_may_not_be_called_is_refused(db):
     db.execute("ROLLBACK")
 
 
+def test_a_cursor_keeps_the_rights_of_whoever_opened_it(db):
+    db.execute("""BEGIN; CREATE ROLE fetcher; REVOKE ALL ON FUNCTION shout FROM PUBLIC;
+                  DECLARE c NO SCROLL CURSOR FOR SELECT shout(count(*)::text) FROM sales GROUP BY paid;
+                  SET LOCAL ROLE fetcher""")
+    assert len(db.rows("FETCH ALL c")) == 3
+
+
 @pytest.mark.parametrize("value", ["clock_timestamp() < day", "pg_column_size(note)", "pg_column_compression(note)"])
 def test_what_depends_on_more_than_the_value_is_not_asked(db, value):
     assert db.compare(f"SELECT {value}, count(*) FROM sales GROUP BY 1").asked == 0

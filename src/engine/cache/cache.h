@@ -15,6 +15,20 @@ class Cache {
   struct Table;
 
  public:
+  // What a range's new entries are made of.
+  enum class Origin : uint8_t {
+    kQuietPages,  // all-visible at the range's LSN
+    kPages,
+    kLaterPages,  // than those that its rows came from
+    kEntries,
+  };
+
+  struct Patched {
+    RangePatch patch;
+    std::shared_ptr<const Overlay> overlay;
+    bool is_lost;
+  };
+
   // One scan's way into the cache. The entries of the ranges that it gives and takes are in the program's order.
   class View {
    public:
@@ -22,20 +36,27 @@ class Cache {
     View(const View&) = delete;
     ~View();
 
-    // Writes the runs of blocks that hold every column, and returns how many.
-    uint32_t list(std::span<CachedRun> out) const;
+    // Writes the runs of blocks that hold every column, and returns how many. Those are what it serves from now on,
+    // whatever patches and fills follow.
+    uint32_t list(std::span<CachedRun> out);
+    // In the place of list(), for the same scan with another program.
+    void take_over_from(const View& earlier);
     // The ranges that hold the blocks first + i with i in the set; none if any of those is gone.
-    std::vector<Range> serve(uint32_t first, uint32_t count, uint64_t lsn, const BlockSet& blocks) const;
-    // The one that holds a block, whichever of the columns it has.
-    std::optional<Range> find(uint32_t block, uint64_t lsn) const;
+    std::vector<Range> serve(uint32_t first, uint32_t count, uint64_t lsn, bool follows, const BlockSet& blocks);
+    // The one that holds a block, whichever of the columns it has, unless it is newer than all that the scan has met.
+    std::optional<Range> find(uint32_t block) const;
     // Whether to fill a range, and if so with what the cache has of it already.
-    std::optional<Range> admit(const RangeRows& rows);
+    std::optional<std::pair<Range, Origin>> admit(RangeRows& rows, const FillTerms& terms);
     // Memory for a fill; null, and an end to this scan's fills, if nothing may give way.
     Memory allocate(size_t size);
     // An entry that it has already is replaced only by one with more of its values expanded.
-    void insert(const Range& range);
+    void insert(const Range& range, Origin origin);
+    void drop(uint32_t first);
 
    private:
+    friend Cache;
+
+    Range* place_for(const Range& range, Origin origin);
     Range in_program_order(const Range& range) const;
     std::shared_ptr<const CacheEntry> documents_for(const Range& range, uint32_t column) const;
     bool has_every_column(const Range& range) const;
@@ -45,6 +66,10 @@ class Cache {
     const ScanRequest& scan_;
     std::shared_ptr<Table> table_;
     std::vector<uint32_t> columns_;
+    std::vector<Range> pinned_;  // in order; one that has been taken away has no rows
+    std::vector<uint32_t> pinned_firsts_;
+    uint64_t newest_serial_ = 0;
+    Clock::time_point last_served_;
     Clock::time_point stale_before_;
     std::atomic<bool> full_ = false;
   };
@@ -58,6 +83,15 @@ class Cache {
   uint64_t evict(TableId id);
   uint32_t describe(uint64_t skip, std::span<CachedColumnInfo> out);
   void forget_dropped_tables();
+  // Takes from scans that have stalled what only they still hold.
+  void unpin_stalled();
+
+  // For patches. `visit` is called under the lock.
+  void each_range(TableId id, const std::function<void(const Range&)>& visit);
+  std::optional<Range> range_for(TableId id, const RangePatch& patch);
+  Memory allocate_for_patch(size_t size);
+  void publish(TableId id, std::span<const Patched> results);
+  std::mutex& patching() { return patching_; }
 
  private:
   struct ColumnKey {
@@ -97,10 +131,17 @@ class Cache {
     std::vector<ColumnUse> columns = {};
     std::map<uint32_t, Range> ranges = {};
     std::map<uint32_t, MapPageHistory> history = {};
+    std::vector<View*> views = {};
     bool forgotten = false;
 
     uint32_t place_of(const ColumnKey& key);
+    Range* range_for(const RangePatch& patch);
+    void set_overlay(Range& range, std::shared_ptr<const Overlay> overlay);
+    void unpin(uint32_t first);
   };
+
+  // A column unused for this long gives way to any other, and a map page unchanged for this long is forgiven.
+  static constexpr Clock::duration kLongAgo = std::chrono::seconds(60);
 
   // `entry` is null for column 0.
   void account(Table& table, uint32_t column, const RangeRows& rows, const CacheEntry* entry, int sign);
@@ -108,10 +149,13 @@ class Cache {
   bool evict_least_used(size_t size, Clock::time_point unused_since, bool spare_running);
   void drop_entry(Table& table, Range& range, uint32_t column);
   void forget(Table& table);
+  Memory allocate(size_t size, Clock::time_point unused_since);
 
   Board& board_;
   Budget budget_;
   std::mutex mutex_;
+  std::mutex patching_;
+  uint64_t serials_ = 0;
   std::map<TableId, std::shared_ptr<Table>> tables_;
 };
 

@@ -65,10 +65,17 @@ class Filler {
   }
 
   // Finds the tuples. The cache may have the same rows already.
-  bool list_rows(Range& range, RangeRows rows, std::span<const kernels::PageRef> pages, uint32_t block_size) {
-    auto* device_pages = reinterpret_cast<kernels::PageRef*>(prepare(pages.size_bytes()));
-    if (device_pages == nullptr) return false;
+  bool list_rows(Range& range, RangeRows rows, std::span<const kernels::PageRef> pages, uint32_t block_size,
+                 bool are_later) {
+    constexpr uint8_t kNoAttributes[24] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 24};
+    uint8_t* blank = prepare(sizeof kNoAttributes + pages.size_bytes());
+    if (blank == nullptr) return false;
+    auto* device_pages = reinterpret_cast<kernels::PageRef*>(blank + sizeof kNoAttributes);
     uint16_t* lines = spare_lines_;
+    if (are_later) {
+      lane_.upload(blank, kNoAttributes, sizeof kNoAttributes);
+      lane_.copy(lines, range.rows->device_lines, count_ * sizeof *lines);
+    }
     if (!range.rows) {
       Layout layout;
       const auto first_rows = layout.add<uint32_t>(rows.first_rows.size());
@@ -83,13 +90,14 @@ class Filler {
     }
     lane_.upload(device_pages, pages.data(), pages.size_bytes());
     lane_.launch(kernels::ListRows{static_cast<uint32_t>(pages.size()), device_pages, block_size,
-                                   range.rows->device_first_rows, lines, tuples_, first_pass_.cursors});
+                                   range.rows->device_first_rows, lines, tuples_, first_pass_.cursors,
+                                   are_later ? bytes_word(blank, sizeof kNoAttributes) : 0});
     return true;
   }
 
   // Runs `begin`, which gets the filler ready, and then makes the entries and puts them in the cache.
   template <class Begin>
-  bool run(Range& range, Begin begin) {
+  bool run(Range& range, Cache::Origin origin, Begin begin) {
     bool complete = false;
     try {
       complete = begin();
@@ -101,7 +109,7 @@ class Filler {
       lane_.abort();
     }
     lane_.finish();
-    if (complete) cache_.insert(range);
+    if (complete) cache_.insert(range, origin);
     return complete;
   }
 
@@ -259,22 +267,34 @@ std::vector<uint32_t> missing_columns(const Range& range, const Program& program
 
 }  // namespace
 
-std::optional<Range> fill_range(const Filling& filling, RangeRows rows, std::span<const kernels::PageRef> pages,
-                                uint32_t block_size) {
-  std::optional<Range> range = filling.cache.admit(rows);
-  if (!range) return range;
-  const std::vector<uint32_t> missing = missing_columns(*range, filling.program.host());
-  if (range->rows && missing.empty()) return range;
-  Filler filler(filling, rows.first_rows.back(), missing);
-  if (!filler.run(*range, [&] { return filler.list_rows(*range, std::move(rows), pages, block_size); })) range.reset();
-  return range;
+std::optional<Range> fill_range(const Filling& filling, RangeRows rows, const FillTerms& terms,
+                                std::vector<kernels::PageRef> pages, uint32_t block_size) {
+  const uint32_t first = rows.first;
+  auto admitted = filling.cache.admit(rows, terms);
+  if (!admitted) return std::nullopt;
+  Range& range = admitted->first;
+  const Cache::Origin origin = admitted->second;
+  const bool are_later = origin == Cache::Origin::kLaterPages;
+  const std::vector<uint32_t> missing = missing_columns(range, filling.program.host());
+  if (range.rows && missing.empty()) {
+    if (are_later) return std::nullopt;
+    filling.cache.insert(range, origin);
+    return range;
+  }
+  if (are_later) std::erase_if(pages, [&](kernels::PageRef page) { return !range.rows->holds(page.block); });
+  Filler filler(filling, (are_later ? *range.rows : rows).first_rows.back(), missing);
+  const bool is_filled =
+      filler.run(range, origin, [&] { return filler.list_rows(range, std::move(rows), pages, block_size, are_later); });
+  // Or it would be tried again and again.
+  if (!is_filled && terms.renews != 0) filling.cache.drop(first);
+  return is_filled && !are_later ? std::optional(std::move(range)) : std::nullopt;
 }
 
 bool follow_paths(const Filling& filling, Range& range) {
   if (range.documents.empty()) return true;
   const std::vector<uint32_t> missing = missing_columns(range, filling.program.host());
   Filler filler(filling, range.rows->first_rows.back(), missing);
-  return filler.run(range, [&] { return filler.prepare(0) != nullptr; });
+  return filler.run(range, Cache::Origin::kEntries, [&] { return filler.prepare(0) != nullptr; });
 }
 
 bool mend_range(const Filling& filling, Range range, uint32_t column, std::span<const kernels::Expanded> values) {
@@ -282,7 +302,7 @@ bool mend_range(const Filling& filling, Range range, uint32_t column, std::span<
   const RangeRows& rows = *range.rows;
   const uint32_t count = rows.first_rows.back();
   Filler filler(filling, count, {&column, 1});
-  return filler.run(range, [&] {
+  return filler.run(range, Cache::Origin::kEntries, [&] {
     Layout layout;
     const auto expanded = layout.add<kernels::Expanded>(values.size());
     const auto words = layout.add<Word>(count);

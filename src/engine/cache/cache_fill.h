@@ -12,9 +12,9 @@ struct Filling {
 };
 
 // `pages` are those that `rows` holds. Gives the range with every column of the program, or nothing if the cache
-// does not want it.
-std::optional<Range> fill_range(const Filling& filling, RangeRows rows, std::span<const kernels::PageRef> pages,
-                                uint32_t block_size);
+// does not want it, or has added the columns to other rows than these.
+std::optional<Range> fill_range(const Filling& filling, RangeRows rows, const FillTerms& terms,
+                                std::vector<kernels::PageRef> pages, uint32_t block_size);
 
 // These two are false if the cache has no room.
 

@@ -7,7 +7,8 @@
 
 namespace millrace::engine {
 
-// Which rows a range has. It is valid wherever the map page's LSN is still `lsn` and a block's bit still set.
+// Which rows a range has. By the visibility map, it is valid wherever the page's LSN is still `lsn` and a block's bit
+// is set.
 struct RangeRows {
   uint32_t first;
   uint32_t count;
@@ -15,12 +16,18 @@ struct RangeRows {
   std::vector<BlockRun> held;        // counted from `first`
   std::vector<uint32_t> first_rows;  // for each block, and one more
 
+  uint64_t serial = 0;
   Memory memory = {};
   const uint32_t* device_first_rows = nullptr;
   const uint16_t* device_lines = nullptr;
 
   bool same_rows(const RangeRows& other) const {
     return first == other.first && lsn == other.lsn && held == other.held && first_rows == other.first_rows;
+  }
+
+  bool holds(uint32_t block) const {
+    const auto run = std::ranges::upper_bound(held, block, {}, &BlockRun::end);
+    return run != held.end() && run->begin <= block;
   }
 
   uint32_t held_blocks() const {
@@ -40,11 +47,31 @@ struct CacheEntry {
   bool is_expandable = false;  // some of the unfit values are out of line, and would fit
 };
 
+// What patches have made of a range's rows. Each patch makes a new one, which shares the tuples of the last.
+struct Overlay {
+  std::shared_ptr<const std::vector<uint32_t>> gaps;  // the places that have no row, before one in their block that has
+  std::vector<uint32_t> dead;                         // rows, in order
+  std::vector<kernels::LooseRow> loose;               // in order
+  std::vector<std::shared_ptr<uint8_t>> heaps;
+  size_t heap_bytes = 0;
+  std::span<uint8_t> spare;  // of the last heap
+
+  Memory memory;
+  const uint32_t* device_dead = nullptr;  // as bits
+  const kernels::LooseRow* device_loose = nullptr;
+
+  size_t bytes() const { return heap_bytes + memory.get_deleter().size; }
+};
+
 struct Range {
   std::shared_ptr<const RangeRows> rows;
   std::vector<std::shared_ptr<const CacheEntry>> entries;
   // Only for a range that is served with no entry for a path: the documents from which to make it, in the same place.
   std::vector<std::shared_ptr<const CacheEntry>> documents = {};
+  Lineage lineage = {};
+  std::shared_ptr<const Overlay> overlay = {};
+  // How often it has taken columns from later pages. Those are blank in the rows that had gone by then.
+  uint32_t widenings = 0;
 };
 
 }  // namespace millrace::engine

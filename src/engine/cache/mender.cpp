@@ -9,7 +9,7 @@ bool Mender::add(const Filling& filling, uint32_t column, uint64_t count, const 
   expect(column < program.column_count && program.columns[column].form == Form::kPayload &&
              program.columns[column].path == 0,
          "column to mend");
-  if (count == 0) return commit(filling, column, control.expanded_lsn);
+  if (count == 0) return commit(filling, column);
 
   constexpr Shape kShapes[] = {Shape::kWord, Shape::kWord, Shape::kBytes};
   SentRows rows(kShapes, count, control.data);
@@ -27,11 +27,11 @@ bool Mender::add(const Filling& filling, uint32_t column, uint64_t count, const 
   return true;
 }
 
-// A range of the chunk's LSN has the very tuples that the backend read, in whichever of their blocks it holds.
-bool Mender::commit(const Filling& filling, uint32_t column, uint64_t lsn) {
+// A range has the very tuple that the backend read, or in its place an earlier one, which no scan can be served.
+bool Mender::commit(const Filling& filling, uint32_t column) {
   Mender sent = std::exchange(*this, {});
   for (std::span rest(sent.values_); !rest.empty();) {
-    const std::optional<Range> range = filling.cache.find(rest[0].block, lsn);
+    const std::optional<Range> range = filling.cache.find(rest[0].block);
     if (!range) {
       rest = rest.subspan(1);
       continue;

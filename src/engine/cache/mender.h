@@ -11,7 +11,7 @@ class Mender {
   bool add(const Filling& filling, uint32_t column, uint64_t count, const Control& control);
 
  private:
-  bool commit(const Filling& filling, uint32_t column, uint64_t lsn);
+  bool commit(const Filling& filling, uint32_t column);
 
   std::vector<kernels::Expanded> values_;
   std::vector<Memory> heaps_;

@@ -96,8 +96,9 @@ class CpuLane final : public Lane {
     registers_.resize(std::max<size_t>(registers_.size(), size_t{work.register_count} * CpuRows::kWidth));
     for (const kernels::CachedSpan& span : std::span(work.spans, work.span_count)) {
       for (uint32_t first = span.begin; first < span.end; first += CpuRows::kWidth) {
-        evaluate(work, kernels::CacheLoader{&span, first, positions_per_block(work.block_size)},
-                 std::min(CpuRows::kWidth, span.end - first));
+        rows_.reset(std::min(CpuRows::kWidth, span.end - first));
+        if (span.dead != nullptr) rows_.drop(span.dead, first);
+        if (!rows_.empty()) evaluate(work, kernels::CacheLoader{&span, first, positions_per_block(work.block_size)});
       }
     }
     if (work.page_count > 0) run_pages(work);
@@ -107,20 +108,26 @@ class CpuLane final : public Lane {
     const kernels::HeapLoader loader = kernels::heap_loader<CpuRows>(work, registers_.data());
     const uint32_t positions = positions_per_block(work.block_size);
     uint32_t count = 0;
+    const auto flush = [&] {
+      rows_.reset(std::exchange(count, 0));
+      evaluate(work, loader);
+    };
     for (const kernels::PageRef ref : std::span(work.pages, work.page_count)) {
+      const auto add = [&](kernels::LooseRow row) {
+        loader.set(count++, row.tuple, ref.block * positions + row.place);
+        if (count == CpuRows::kWidth) flush();
+      };
+      for (uint32_t i = 0; i < ref.loose_rows; ++i) add(ref.loose(i));
       const kernels::Page page{ref.data, work.block_size};
-      for (uint32_t line = 0, end = page.lines(); line < end; ++line) {
-        if (!page.line(line).is_normal()) continue;
-        loader.set(count++, page.tuple(page.line(line)), ref.block * positions + line);
-        if (count == CpuRows::kWidth) evaluate(work, loader, std::exchange(count, 0));
+      for (uint32_t line = 0, end = ref.loose_rows > 0 ? 0 : page.lines(); line < end; ++line) {
+        if (page.line(line).is_normal()) add({page.tuple(page.line(line)), line});
       }
     }
-    if (count > 0) evaluate(work, loader, count);
+    if (count > 0) flush();
   }
 
   template <class Loader>
-  __attribute__((noinline, flatten)) void evaluate(const Evaluation& work, Loader loader, uint32_t count) {
-    rows_.reset(count);
+  __attribute__((noinline, flatten)) void evaluate(const Evaluation& work, Loader loader) {
     kernels::evaluate(work, registers_.data(), loader, rows_);
     *work.arena.used = 0;
   }

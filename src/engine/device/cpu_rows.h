@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
+#include <numeric>
 
 #include "kernels/interpreter.h"
 
@@ -35,6 +37,26 @@ class CpuRows {
   void reset(uint32_t count) {
     live_ = {nullptr, count};
     forks_ = 0;
+  }
+
+  // Straight after reset(): drops each row whose bit is set, counting from bit `first`. Few are.
+  void drop(const uint32_t* bits, uint32_t first) {
+    const uint32_t end = first + live_.count;
+    uint32_t kept = 0;
+    uint32_t next = first;
+    const auto keep_until = [&](uint32_t bit) {
+      std::iota(list_ + kept, list_ + kept + (bit - next), static_cast<uint16_t>(next - first));
+      kept += bit - next;
+      next = bit + 1;
+    };
+    for (uint32_t word = first / 32; word * 32 < end; ++word) {
+      for (uint32_t rest = bits[word]; rest != 0; rest &= rest - 1) {
+        if (const uint32_t bit = word * 32 + std::countr_zero(rest); bit >= first && bit < end) keep_until(bit);
+      }
+    }
+    if (next == first) return;
+    keep_until(end);
+    shrink_to(kept);
   }
 
   CpuRowsView view() const { return live_; }

@@ -126,12 +126,16 @@ __global__ void __launch_bounds__(kWarp* kWarpsPerBlock, 5) evaluate_pages(const
   const kernels::HeapLoader loader = kernels::heap_loader<GpuRows>(work, registers);
   const kernels::PageRef ref = work.pages[warp_number()];
   const kernels::Page page{ref.data, work.block_size};
-  for (uint32_t first = 0, lines = page.lines(); first < lines; first += GpuRows::kWidth) {
+  const uint32_t start = ref.block * positions_per_block(work.block_size);
+  const uint32_t lines = ref.loose_rows > 0 ? ref.loose_rows : page.lines();
+  for (uint32_t first = 0; first < lines; first += GpuRows::kWidth) {
     uint32_t live = 0;
     for (uint32_t k = 0; k < GpuRows::kPerThread; ++k) {
       const uint32_t line = first + GpuRows::row(k);
-      if (line >= lines || !page.line(line).is_normal()) continue;
-      loader.set(GpuRows::row(k), page.tuple(page.line(line)), ref.block * positions_per_block(work.block_size) + line);
+      if (line >= lines || (ref.loose_rows == 0 && !page.line(line).is_normal())) continue;
+      const kernels::LooseRow row =
+          ref.loose_rows > 0 ? ref.loose(line) : kernels::LooseRow{page.tuple(page.line(line)), line};
+      loader.set(GpuRows::row(k), row.tuple, start + row.place);
       live |= 1U << k;
     }
     GpuRows rows(live);
@@ -154,6 +158,9 @@ __global__ void __launch_bounds__(kWarp* kWarpsPerBlock, 8) evaluate_spans(const
   const uint32_t first = span.begin + place - span.rows_before;
   uint32_t live = 0;
   for (uint32_t k = 0; k < GpuRows::kPerThread; ++k) live |= (first + GpuRows::row(k) < span.end) << k;
+  for (uint32_t k = 0; span.dead != nullptr && k < GpuRows::kPerThread; ++k) {
+    if ((live >> k & 1) != 0 && span.is_dead(first + GpuRows::row(k))) live &= ~(1U << k);
+  }
   GpuRows rows(live);
   kernels::evaluate<kPlain>(work, warp_registers(work),
                             kernels::CacheLoader{&span, first, positions_per_block(work.block_size)}, rows);

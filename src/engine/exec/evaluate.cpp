@@ -140,14 +140,16 @@ class ChunkRun {
     const RangeRows& rows = *range.rows;
     const auto first_block = static_cast<int32_t>(rows.first + shift - input_.first);
     const uint32_t end_block = std::min<uint32_t>(first_block + rows.count, input_.count);
+    const Overlay* overlay = range.overlay.get();
     const bool skip = can_skip(program_, range, work_.contest.bound);
     input_.cached->each_run(std::max(first_block, 0), end_block, [&](uint32_t begin_block, uint32_t after_block) {
       const uint32_t begin = rows.first_rows[begin_block - first_block];
       const uint32_t end = rows.first_rows[after_block - first_block];
-      result_.scanned += end - begin;
+      const auto dead_before = [&](uint32_t row) { return std::ranges::lower_bound(overlay->dead, row); };
+      result_.scanned += end - begin - (overlay != nullptr ? dead_before(end) - dead_before(begin) : 0);
       if (skip || begin == end) return;
-      spans.push_back(
-          {columns, rows.device_first_rows, rows.device_lines, rows.count, first_block, begin, end, work_.span_rows});
+      spans.push_back({columns, rows.device_first_rows, rows.device_lines, rows.count, first_block, begin, end,
+                       work_.span_rows, overlay != nullptr ? overlay->device_dead : nullptr});
       work_.span_rows += round_up(end - begin, kernels::kSpanAlignment);
     });
   }

@@ -7,6 +7,26 @@ namespace {
 
 uint64_t nanoseconds_since(Clock::time_point start) { return std::chrono::nanoseconds(Clock::now() - start).count(); }
 
+// Those of the range's blocks that the chunk takes from the cache.
+void add_loose_rows(const Range& range, uint32_t shift, ChunkInput& input) {
+  const Overlay& overlay = *range.overlay;
+  const auto first_block = static_cast<int32_t>(range.rows->first + shift - input.first);
+  const auto index_at = [&](uint32_t block) {
+    const uint32_t place = (block - first_block) * positions_per_block(input.block_size);
+    return static_cast<uint32_t>(std::ranges::lower_bound(overlay.loose, place, {}, &kernels::LooseRow::place) -
+                                 overlay.loose.begin());
+  };
+  const uint32_t end_block = std::min<uint32_t>(first_block + range.rows->count, input.count);
+  input.cached->each_run(std::max(first_block, 0), end_block, [&](uint32_t begin_block, uint32_t after_block) {
+    for (uint32_t i = index_at(begin_block), end = index_at(after_block); i < end; i += kernels::kMostLooseRows) {
+      const uint32_t count = std::min(end - i, kernels::kMostLooseRows);
+      input.pages.push_back(
+          {reinterpret_cast<const uint8_t*>(overlay.device_loose + i), static_cast<uint32_t>(first_block), count});
+      input.page_rows += count;
+    }
+  });
+}
+
 }  // namespace
 
 Scan::Scan(Engine& engine, const Control& control, std::shared_ptr<Job> job, Lane& lane)
@@ -42,14 +62,21 @@ Scan::Scan(Engine& engine, const Control& control, std::shared_ptr<Job> job, Lan
   }
 }
 
-uint32_t Scan::list_cached(std::span<CachedRun> out) const {
+uint32_t Scan::list_cached(std::span<CachedRun> out) {
   uint32_t count = 0;
   for (uint32_t i = 0; i < tables_.size(); ++i) {
-    const std::optional<Cache::View>& cache = tables_[i].cache;
+    std::optional<Cache::View>& cache = tables_[i].cache;
     for (const uint32_t end = count + (cache ? cache->list(out.subspan(count)) : 0); count < end; ++count)
       out[count].partition = i;
   }
   return count;
+}
+
+void Scan::take_over_from(const Scan& earlier) {
+  for (uint32_t i = 0; i < std::min(tables_.size(), earlier.tables_.size()); ++i) {
+    const std::optional<Cache::View>& theirs = earlier.tables_[i].cache;
+    if (std::optional<Cache::View>& ours = tables_[i].cache; ours && theirs) ours->take_over_from(*theirs);
+  }
 }
 
 void Scan::take_bundle(const ChunkRequest& shared, ChunkRequest& chunk) const {
@@ -73,6 +100,8 @@ std::unique_ptr<ChunkRequest> Scan::take(const ChunkRequest& shared, Verb verb) 
   chunk->may_fill = *reinterpret_cast<const uint8_t*>(&shared.may_fill) != 0;
   chunk->wants_trial = *reinterpret_cast<const uint8_t*>(&shared.wants_trial) != 0;
   chunk->is_again = *reinterpret_cast<const uint8_t*>(&shared.is_again) != 0;
+  chunk->follows = *reinterpret_cast<const uint8_t*>(&shared.follows) != 0;
+  chunk->terms = shared.terms;
   chunk->partition = shared.partition;
   chunk->bundled = verb == Verb::kRun ? shared.bundled : 0;
   expect(count > 0 && count <= max_chunk_blocks(engine_.block_size) && chunk->partition < tables_.size(), "chunk");
@@ -190,7 +219,7 @@ std::vector<Scan::CountedPage> Scan::gather_pages(Lane& lane, const ChunkRequest
 
 std::optional<Range> Scan::fill(Worker& worker, const ChunkRequest& chunk, std::span<const CountedPage> pages) {
   std::optional<Cache::View>& cache = tables_[chunk.partition].cache;
-  if (!cache || !chunk.may_fill || chunk.lsn == 0) return std::nullopt;
+  if (!cache || !chunk.may_fill || (chunk.lsn == 0 && chunk.terms.lineage.tracking == 0)) return std::nullopt;
   RangeRows rows{chunk.first, chunk.count, chunk.lsn, {}, std::vector<uint32_t>(chunk.count + 1)};
   std::vector<kernels::PageRef> whole;
   for (const auto& [page, count] : pages) {
@@ -202,20 +231,21 @@ std::optional<Range> Scan::fill(Worker& worker, const ChunkRequest& chunk, std::
   }
   if (whole.empty()) return std::nullopt;
   std::partial_sum(rows.first_rows.begin(), rows.first_rows.end(), rows.first_rows.begin());
-  return fill_range({worker, *cache, program_}, std::move(rows), whole, engine_.block_size);
+  return fill_range({worker, *cache, program_}, std::move(rows), chunk.terms, std::move(whole), engine_.block_size);
 }
 
 bool Scan::serve(Worker& worker, const ChunkRequest& chunk, ChunkInput& input) {
   for (uint32_t i = 0, shift = 0; i < std::max(chunk.bundled, 1U); ++i) {
     auto& [request, cache] = tables_[chunk.partition + i];
     if (!cache) return false;
-    std::vector<Range> ranges = chunk.bundled > 0
-                                    ? cache->serve(0, request.block_count, chunk.bundled_lsns[i], chunk.cached)
-                                    : cache->serve(chunk.first, chunk.count, chunk.lsn, chunk.cached);
+    std::vector<Range> ranges =
+        chunk.bundled > 0 ? cache->serve(0, request.block_count, chunk.bundled_lsns[i], chunk.follows, chunk.cached)
+                          : cache->serve(chunk.first, chunk.count, chunk.lsn, chunk.follows, chunk.cached);
     if (ranges.empty()) return false;
     for (Range& range : ranges) {
       const bool is_inside = chunk.bundled == 0 || range.rows->first + range.rows->count <= request.block_count;
       if (!is_inside || !follow_paths({worker, *cache, program_}, range)) return false;
+      if (range.overlay) add_loose_rows(range, shift, input);
       input.ranges.push_back(std::move(range));
       input.shifts.push_back(shift);
     }
@@ -249,6 +279,7 @@ Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* dir
   input.cached = &chunk.cached;
   input.is_again = chunk.is_again;
   if (chunk.cached.count(0, chunk.count) > 0 && !serve(worker, chunk, input)) return Status::kRevoked;
+  const uint64_t loose_rows = input.page_rows;
   const std::vector<CountedPage> pages = gather_pages(*worker.lane, chunk, direct, host_pages);
 
   // What has just been decoded for the cache is not decoded again.
@@ -273,7 +304,7 @@ Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* dir
   Leaders* leaders = leaders_ && !chunk.is_again ? &*leaders_ : nullptr;
   const Status status =
       evaluate_chunk(worker, program_, input, {job_.get(), kept_, leaders, request_.ordered, tray, holding});
-  result.scanned += direct_rows - filled_rows;
+  result.scanned += direct_rows + loose_rows - filled_rows;
   result.kernel_ns = nanoseconds_since(start);
   return status;
 }

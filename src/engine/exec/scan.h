@@ -23,7 +23,8 @@ class Scan {
   Scan(Engine& engine, const Control& control, std::shared_ptr<Job> job, Lane& lane);
 
   const ScanRequest& request() const { return request_; }
-  uint32_t list_cached(std::span<CachedRun> out) const;
+  uint32_t list_cached(std::span<CachedRun> out);
+  void take_over_from(const Scan& earlier);
 
   // A checked copy of what the backend asks for.
   std::unique_ptr<ChunkRequest> take(const ChunkRequest& shared, Verb verb) const;

@@ -290,7 +290,8 @@ void validate(const ScanRequest& scan) {
   expect(scan.segment_blocks > 0 && scan.map_page_blocks > 0 && scan.partition_count <= kMaxPartitions, "geometry");
   expect(scan.transport <= TransportKind::kBuffered && std::memchr(scan.path, 0, sizeof scan.path) != nullptr, "scan");
   expect(is_boolean(scan.checksums) && is_boolean(scan.bypass_page_cache) && is_boolean(scan.use_cache) &&
-             is_boolean(scan.eager_fill) && is_boolean(scan.modest_fill) && is_boolean(scan.ordered),
+             is_boolean(scan.eager_fill) && is_boolean(scan.modest_fill) && is_boolean(scan.renews) &&
+             is_boolean(scan.ordered),
          "scan");
 }
 

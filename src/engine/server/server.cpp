@@ -106,8 +106,10 @@ void Server::keep_watch() {
   }
   if (now - last_sweep_ >= 1s) {
     last_sweep_ = now;
-    engine_.readers.post(
-        {nullptr, Task::Kind::kOther, [&cache = engine_.cache](Worker&) { cache.forget_dropped_tables(); }});
+    engine_.readers.post({nullptr, Task::Kind::kOther, [&cache = engine_.cache](Worker&) {
+                            cache.forget_dropped_tables();
+                            cache.unpin_stalled();
+                          }});
     if (is_reachable()) return;
     std::fprintf(stderr, "millrace-engine: the socket \"%s\" was removed or changed, and is made again\n",
                  path_.c_str());

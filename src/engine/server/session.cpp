@@ -4,6 +4,8 @@
 
 #include <cstdio>
 
+#include "engine/cache/patcher.h"
+
 namespace millrace::engine {
 namespace {
 
@@ -203,6 +205,11 @@ void Session::set_source(std::shared_ptr<Scan> scan, std::shared_ptr<Slices> sli
   slices_.swap(slices);
 }
 
+std::shared_ptr<Scan> Session::current_scan() {
+  const std::lock_guard lock(mutex_);
+  return scan_;
+}
+
 Job& Session::job() {
   expect(job_ != nullptr, "no job");
   return *job_;
@@ -219,6 +226,8 @@ Session::Answer Session::begin_scan(Verb verb, Lane& lane) {
   if (!hold_program()) return {Status::kRefused};
   std::shared_ptr<Scan> scan = std::make_shared<Scan>(engine_, mailbox_->control, job_, lane);
   const uint32_t runs = verb == Verb::kBeginScan ? scan->list_cached(data_as<CachedRun>(mailbox_->control)) : 0;
+  if (const std::shared_ptr<Scan> earlier = verb == Verb::kReload ? current_scan() : nullptr)
+    scan->take_over_from(*earlier);
   set_source(std::move(scan), nullptr);
   return {Status::kOk, runs};
 }
@@ -311,14 +320,19 @@ Session::Answer Session::control(const Request& request, Worker& worker) {
     case Verb::kSift:
     case Verb::kDrain: return work_on_groups(request.verb, worker);
     case Verb::kMend: {
-      std::unique_lock lock(mutex_);
-      const std::shared_ptr<Scan> scan = scan_;
-      lock.unlock();
+      const std::shared_ptr<Scan> scan = current_scan();
       expect(scan != nullptr, "values outside a scan");
       return unless(
           control_holding_.at_least(kControlBytes) && scan->mend(worker, request.index, request.value, control),
           Status::kTooLarge);
     }
+    case Verb::kListRanges:
+      return {Status::kOk,
+              note_ranges(engine_.cache, control.scan.table, engine_.block_size, data_as<RangeNote>(control))};
+    case Verb::kPatch:
+      if (!control_holding_.at_least(kControlBytes)) return {Status::kRefused};
+      patch_ranges(engine_.cache, control, request.value, engine_.block_size, *worker.lane);
+      return {};
     case Verb::kEvict: return {Status::kOk, engine_.cache.evict(control.scan.table)};
     case Verb::kListCache:
       return {Status::kOk, engine_.cache.describe(request.value, data_as<CachedColumnInfo>(control))};

@@ -50,6 +50,7 @@ class Session : public std::enable_shared_from_this<Session> {
   Answer work_on_groups(Verb verb, Worker& worker);
   bool hold_program();
   Answer begin_scan(Verb verb, Lane& lane);
+  std::shared_ptr<Scan> current_scan();
   Job& job();
 
   void occupy(const Request& request);

@@ -48,7 +48,6 @@ class Expander {
 
   // False if the cache has no room.
   bool expand(const FinishedChunk& chunk, const Program& program) {
-    link_.control().expanded_lsn = chunk.tray->request.lsn;
     for (uint32_t column = 0; column < program.column_count; ++column) {
       if (program.columns[column].form != Form::kPayload) continue;
       for (ChunkRows rows(chunk, 0); rows.mark() != UINT32_MAX; rows.skip_mark()) {
@@ -119,6 +118,16 @@ Filled fill_cache(Link& link, Relation relation, const FillOrder& order) {
   progress.finish();
   if (!filled.next) filled.cached = count_cached(link, relation, order.attributes);
   return filled;
+}
+
+void renew_range(Link& link, Relation relation, const Bitmapset* attributes, BlockNumber first) {
+  Claims claims{RelationGetNumberOfBlocks(relation), first};
+  if (first >= claims.block_count || send_program(link, relation, attributes, false) == nullptr) return;
+  ScanRequest request{};
+  request.eager_fill = request.renews = true;
+  Counters counters{};
+  const RoutedTable table{relation, GetActiveSnapshot(), &claims, &counters};
+  for (Router router(link, {&table, 1}, request, false); router.next();) CHECK_FOR_INTERRUPTS();
 }
 
 uint32_t count_cached(Link& link, Relation relation, const Bitmapset* attributes) {

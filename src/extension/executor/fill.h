@@ -25,6 +25,8 @@ struct Filled {
 
 // Under the active snapshot.
 Filled fill_cache(Link& link, Relation relation, const FillOrder& order);
+// Replaces the range that begins at that block.
+void renew_range(Link& link, Relation relation, const Bitmapset* attributes, BlockNumber first);
 // How many of the table's blocks a scan of those columns would be served from it now.
 uint32_t count_cached(Link& link, Relation relation, const Bitmapset* attributes);
 

@@ -2,21 +2,17 @@
 
 #include "extension/client/board.h"
 #include "extension/executor/fill.h"
-#include "extension/pg/settings.h"
+#include "extension/pg/worker.h"
 #include "extension/stats/history.h"
 
 extern "C" {
 #include "access/relation.h"
 #include "access/xact.h"
-#include "catalog/pg_database.h"
 #include "miscadmin.h"
 #include "pgstat.h"
-#include "postmaster/bgworker.h"
 #include "storage/ipc.h"
-#include "storage/lmgr.h"
+#include "storage/lwlock.h"
 #include "storage/shmem.h"
-#include "tcop/tcopprot.h"
-#include "utils/guc.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
@@ -52,34 +48,20 @@ struct Shared {
 Shared* shared = nullptr;
 
 bool start_filler() {
-  BackgroundWorker worker{};
-  worker.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION;
-  worker.bgw_start_time = BgWorkerStart_ConsistentState;
-  worker.bgw_restart_time = BGW_NEVER_RESTART;
-  strlcpy(worker.bgw_name, kName, sizeof worker.bgw_name);
-  strlcpy(worker.bgw_type, kName, sizeof worker.bgw_type);
-  strlcpy(worker.bgw_library_name, "pg_millrace", sizeof worker.bgw_library_name);
-  strlcpy(worker.bgw_function_name, "millrace_filler_main", sizeof worker.bgw_function_name);
+  BackgroundWorker worker = describe_worker(kName, "millrace_filler_main");
   worker.bgw_main_arg = TimestampTzGetDatum(shared->ordered_at);
   return RegisterDynamicBackgroundWorker(&worker, nullptr);
-}
-
-bool is_database_wanted() {
-  LOCKTAG database;
-  SET_LOCKTAG_OBJECT(database, InvalidOid, DatabaseRelationId, MyDatabaseId, 0);
-  return LockAcquire(&database, RowExclusiveLock, false, true) == LOCKACQUIRE_NOT_AVAIL;
 }
 
 // Each piece has a transaction of its own, and none begins while anyone waits to alter the table, or to drop or copy
 // the database.
 Filled fill_piece(const Wish& wish, BlockNumber first) {
   constexpr BlockNumber kPieceBlocks = (16 << 20) / BLCKSZ;
-  if (is_database_wanted() || !ConditionalLockRelationOid(wish.relation, AccessShareLock)) return {};
-  Relation relation = try_relation_open(wish.relation, NoLock);
+  Relation relation = is_database_wanted() ? nullptr : open_if_free(wish.relation, wish.table);
   if (relation == nullptr) return {};
   Filled filled{};
   // The same file has the same columns, or more.
-  if (Link* link = compat::table_id(relation) == wish.table ? Link::open() : nullptr) {
+  if (Link* link = Link::open()) {
     pgstat_report_activity(STATE_RUNNING, psprintf("caching table \"%s\"", RelationGetRelationName(relation)));
     PushActiveSnapshot(GetTransactionSnapshot());
     filled = fill_cache(*link, relation, {wish.attribute_set(), false, wish.expands, first, kPieceBlocks});
@@ -112,8 +94,6 @@ void leave(int /*code*/, Datum /*argument*/) {
 }
 
 void run_filler(TimestampTz ordered_at) {
-  pqsignal(SIGTERM, die);
-  BackgroundWorkerUnblockSignals();
   LWLockAcquire(shared->lock, LW_EXCLUSIVE);
   const bool is_ours = shared->ordered_at == ordered_at;
   if (is_ours) shared->pid = MyProcPid;
@@ -121,9 +101,7 @@ void run_filler(TimestampTz ordered_at) {
   if (!is_ours) return;
   before_shmem_exit(leave, 0);
 
-  BackgroundWorkerInitializeConnectionByOid(shared->wishes[0].table.database, InvalidOid, 0);
-  SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
-  SetConfigOption("millrace.use_cache", "on", PGC_SUSET, PGC_S_OVERRIDE);
+  connect_worker(shared->wishes[0].table.database);
   for (const Wish& wish : std::span(shared->wishes, shared->count)) {
     if (!meet(wish)) continue;
     LWLockAcquire(shared->lock, LW_EXCLUSIVE);

@@ -3,7 +3,9 @@
 extern "C" {
 #include "access/genam.h"
 #include "access/htup_details.h"
+#include "access/transam.h"
 #include "access/xact.h"
+#include "access/xlogreader.h"
 #include "catalog/pg_class.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
@@ -253,11 +255,29 @@ std::optional<std::optional<int>> zone_abbreviation(char* lower_case) {
   return std::nullopt;
 }
 
-void run_to_the_end(QueryDesc* query) {
-#if PG_VERSION_NUM >= 180000
-  ExecutorRun(query, ForwardScanDirection, 0);
+std::optional<std::pair<TableId, BlockNumber>> block_of_main_fork(XLogReaderState* reader, int id) {
+  const DecodedBkpBlock* block = XLogRecGetBlock(reader, id);
+  if (!block->in_use || block->forknum != MAIN_FORKNUM) return std::nullopt;
+#if PG_VERSION_NUM >= 160000
+  return std::pair(std::bit_cast<TableId>(block->rlocator), block->blkno);
 #else
-  ExecutorRun(query, ForwardScanDirection, 0, true);
+  return std::pair(std::bit_cast<TableId>(block->rnode), block->blkno);
+#endif
+}
+
+TransactionId oldest_xid_with_status() {
+#if PG_VERSION_NUM >= 170000
+  return TransamVariables->oldestClogXid;
+#else
+  return ShmemVariableCache->oldestClogXid;
+#endif
+}
+
+void run_executor(QueryDesc* query, uint64 count) {
+#if PG_VERSION_NUM >= 180000
+  ExecutorRun(query, ForwardScanDirection, count);
+#else
+  ExecutorRun(query, ForwardScanDirection, count, count == 0);
 #endif
 }
 

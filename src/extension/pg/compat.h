@@ -50,6 +50,7 @@ struct TIDBitmap;
 struct PlanState;
 struct SetOp;
 struct QueryDesc;
+struct XLogReaderState;
 
 namespace millrace::compat {
 
@@ -65,6 +66,10 @@ bool is_owner(Oid relation);
 bool collates_as_c(Oid collation);
 void count_returned_rows(Relation relation, uint64_t rows);
 uint32 wait_event_for_engine();
+// Of the record that has been read. Nothing if it has no block of that number, or one of another fork.
+std::optional<std::pair<TableId, BlockNumber>> block_of_main_fork(XLogReaderState* reader, int id);
+// The caller holds XactTruncationLock.
+TransactionId oldest_xid_with_status();
 List* group_clauses(PlannerInfo* root);
 List* distinct_clauses(PlannerInfo* root);
 // A custom path inherits the disabled nodes of the plans that it really runs.
@@ -95,7 +100,8 @@ void each_block_of(TIDBitmap* bitmap, void (*visit)(BlockNumber, void*), void* c
 // What an abbreviation for a time zone stands for: seconds east of UTC, or nothing if that has changed over time.
 std::optional<std::optional<int>> zone_abbreviation(char* lower_case);
 
-void run_to_the_end(QueryDesc* query);
+// For so many rows, 0 meaning all.
+void run_executor(QueryDesc* query, uint64 count);
 // From now on, calls watch(query, count) before the executor is asked for `count` rows of a query, 0 meaning all.
 void watch_executor_runs(void (*watch)(const QueryDesc*, uint64 count));
 

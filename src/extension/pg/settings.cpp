@@ -14,6 +14,8 @@ bool force = false;
 bool whole_queries = true;
 bool use_cache = true;
 bool background_fill = true;
+bool use_journal = true;
+int journal_size = 32 << 10;
 bool forward_cursors = false;
 int transport = 0;
 int chunk_size = (8 << 20) / BLCKSZ;
@@ -33,6 +35,7 @@ int cache_size = -1;
 int max_query_memory = -1;
 
 int test_pause = 0;
+int test_halt = 0;
 int test_omit = 0;
 int test_fault = 0;
 int test_block = 0;
@@ -63,13 +66,17 @@ bool check_memory_limit(int* kilobytes, void** /*extra*/, GucSource /*source*/) 
 void define_for_tests() {
   static constexpr auto kPauses = choices({"nowhere", "sampled", "probed", "read", "closed", "mid_page"});
   static constexpr auto kOmissions =
-      choices({"none", "flag_check", "bit_check", "lsn_check", "probe", "gate", "cache_lsn_check"});
+      choices({"none", "flag_check", "bit_check", "lsn_check", "probe", "gate", "cache_lsn_check", "commit_flush",
+               "own_flush", "tail", "older_writers", "cover", "floor", "tracking", "filled_at", "wal_bracket"});
   static constexpr auto kFaults =
       choices({"none", "device_error", "device_memory", "read_error", "short_read", "hang"});
   constexpr int kFlags = GUC_NOT_IN_SAMPLE | GUC_NO_SHOW_ALL;
   DefineCustomEnumVariable("millrace.test_pause",
                            "Stops a scan at this step of the chunk that has millrace.test_block.", nullptr, &test_pause,
                            0, kPauses.data(), PGC_SUSET, kFlags, nullptr, nullptr, nullptr);
+  static constexpr auto kHalts = choices({"nobody", "follower", "keeper"});
+  DefineCustomEnumVariable("millrace.test_halt", "Makes one of the journal's workers stand still.", nullptr, &test_halt,
+                           0, kHalts.data(), PGC_SIGHUP, kFlags, nullptr, nullptr, nullptr);
   DefineCustomEnumVariable("millrace.test_omit", "Leaves a safeguard out.", nullptr, &test_omit, 0, kOmissions.data(),
                            PGC_SUSET, kFlags, nullptr, nullptr, nullptr);
   DefineCustomEnumVariable("millrace.test_fault", "Makes the engine fail at millrace.test_block.", nullptr, &test_fault,
@@ -100,6 +107,10 @@ void define_for_connections() {
                            nullptr);
   DefineCustomBoolVariable("millrace.use_cache", "Lets this connection's scans read and fill the column cache.",
                            nullptr, &use_cache, true, PGC_USERSET, GUC_EXPLAIN, nullptr, nullptr, nullptr);
+  DefineCustomBoolVariable("millrace.use_journal",
+                           "Lets scans follow the WAL, so that the cache stays warm beside writers.",
+                           "Off in the configuration file, it stops the journal too.", &use_journal, true, PGC_SUSET,
+                           GUC_EXPLAIN, nullptr, nullptr, nullptr);
   DefineCustomBoolVariable("millrace.background_fill",
                            "Lets a background worker cache the tables that this connection's queries would gain from.",
                            nullptr, &background_fill, true, PGC_USERSET, 0, nullptr, nullptr, nullptr);
@@ -150,6 +161,9 @@ void define() {
                           "Sets how many tables pg_stat_millrace_tables keeps totals of.",
                           "The table that was scanned longest ago makes room for a new one.", &max_tracked_tables,
                           max_tracked_tables, 1, 1'000'000, PGC_POSTMASTER, 0, nullptr, nullptr, nullptr);
+  DefineCustomIntVariable("millrace.journal_size", "Sets the shared memory for the recent changes of cached tables.",
+                          "0 turns the journal off.", &journal_size, journal_size, 0, 1 << 22, PGC_POSTMASTER,
+                          GUC_UNIT_KB, check_memory_limit, nullptr, nullptr);
   if (kTesting) define_for_tests();
   MarkGUCPrefixReserved("millrace");
 }
@@ -168,6 +182,8 @@ TestOrders test_orders() {
   return {static_cast<Omission>(test_omit), static_cast<Fault>(test_fault), static_cast<uint32_t>(test_block),
           static_cast<Pause>(test_pause) == Pause::kMidPage ? static_cast<uint32_t>(test_pause_offset) : 0};
 }
+
+bool halts(Halt worker) { return kTesting && worker == static_cast<Halt>(test_halt); }
 
 void pause_point(Pause point, BlockNumber first, uint32_t count) {
   if (!kTesting || point != static_cast<Pause>(test_pause) || test_block - first >= count) return;

@@ -11,6 +11,8 @@ extern bool force;
 extern bool whole_queries;
 extern bool use_cache;
 extern bool background_fill;
+extern bool use_journal;
+extern int journal_size;  // kB
 extern bool forward_cursors;
 extern int transport;
 extern int chunk_size;  // blocks
@@ -25,6 +27,10 @@ inline bool adapts() { return !force || test_head_start > 0; }
 // Where a scan of a test build stops, until it can share the advisory lock kPauseLock.
 enum class Pause { kNowhere, kSampled, kProbed, kRead, kClosed, kMidPage };
 inline constexpr int64 kPauseLock = 7'000'001;
+
+// Which of the journal's workers a test has ordered to stand still.
+enum class Halt { kNobody, kFollower, kKeeper };
+bool halts(Halt worker);
 
 void define();
 EngineSettings for_engine();

@@ -7,12 +7,14 @@
 extern "C" {
 #include "catalog/pg_class.h"
 #include "common/hashfn.h"
+#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/restrictinfo.h"
 #include "rewrite/rewriteManip.h"
+#include "utils/acl.h"
 #include "utils/lsyscache.h"
 }
 
@@ -89,7 +91,13 @@ void size_partitions(PlannerInfo* root, RelOptInfo* rel, RangeTblEntry* entry) {
   const Oid table = entry->relid;
   if (entry->relkind != RELKIND_RELATION || get_rel_relkind(table) != RELKIND_PARTITIONED_TABLE) return;
   if (!IS_DUMMY_REL(rel)) {
-    auto* quals = static_cast<List*>(copyObjectImpl(extract_actual_clauses(rel->baserestrictinfo, false)));
+    List* quals = NIL;
+    for (Node* qual : items<Node>(extract_actual_clauses(rel->baserestrictinfo, false))) {
+      // A placeholder may read another relation, laterally.
+      const auto is_own = [&](const Var* column) { return static_cast<Index>(column->varno) == rel->relid; };
+      if (std::ranges::all_of(items<Var>(pull_var_clause(qual, PVC_RECURSE_PLACEHOLDERS)), is_own))
+        quals = lappend(quals, copyObjectImpl(qual));
+    }
     ChangeVarNodes(as_node(quals), static_cast<int>(rel->relid), 1, 0);
     query::Leaves leaves = query::leaves_of(table, quals, query::Pruning::kForGood);
     within(root->planner_cxt,
@@ -98,8 +106,11 @@ void size_partitions(PlannerInfo* root, RelOptInfo* rel, RangeTblEntry* entry) {
     rel->pages = static_cast<BlockNumber>(std::min<double>(leaves.pages, MaxBlockNumber));
     rel->tuples = leaves.tuples;
 
-    // The statistics of one partition say what share of the rows that pruning has left pass.
-    bool is_alike = OidIsValid(leaves.typical);
+    // The statistics of one partition say what share of the rows that pruning has left pass. PostgreSQL would
+    // then check only that partition's grants before it shows them to a user's operator.
+    const Oid user = OidIsValid(rel->userid) ? rel->userid : GetUserId();
+    bool is_alike = OidIsValid(leaves.typical) && list_length(quals) == list_length(rel->baserestrictinfo) &&
+                    pg_class_aclcheck(table, user, ACL_SELECT) == ACLCHECK_OK;
     for (const Var* column : items<Var>(pull_var_clause(as_node(quals), PVC_RECURSE_PLACEHOLDERS)))
       is_alike = is_alike && column->varattno > 0 &&
                  get_attnum(leaves.typical, get_attname(table, column->varattno, false)) == column->varattno;

@@ -20,6 +20,8 @@ extern "C" {
 #include "miscadmin.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 }
 
@@ -103,6 +105,16 @@ uint64_t winning_key(uint64_t shape, uint64_t estimates) {
   return hash_bytes_uint32_extended(settings::force, hash_combine64(shape, estimates));
 }
 
+// In any other condition, a constant may decide whether an index serves, and leave the estimate as it is.
+bool is_plain_comparison(const Node* condition) {
+  const auto* test = IsA(condition, OpExpr) ? castConstNode(OpExpr, condition) : nullptr;
+  if (test == nullptr || list_length(test->args) != 2) return false;
+  const RegProcedure estimator = get_oprrest(test->opno);
+  constexpr RegProcedure kComparisons[] = {F_EQSEL, F_SCALARLTSEL, F_SCALARLESEL, F_SCALARGTSEL, F_SCALARGESEL};
+  return std::ranges::count(kComparisons, estimator) > 0 &&
+         std::ranges::any_of(items<Node>(test->args), [](const Node* operand) { return IsA(operand, Var); });
+}
+
 // What PostgreSQL's own plan would depend on, roughly.
 uint64_t estimates_of(const query::WholeQuery& query, Cost cost) {
   const auto roughly = [](double number) { return static_cast<uint64_t>(std::log2(std::max(number, 1.0))); };
@@ -110,11 +122,18 @@ uint64_t estimates_of(const query::WholeQuery& query, Cost cost) {
       roughly(cost), query.result.cut ? roughly(static_cast<double>(query.result.cut->count.value_or(0))) : 0);
   for (const query::TableRel* table : query.tables) {
     hash = hash_combine64(hash_combine64(hash, roughly(table->rows)), roughly(table->leaves.oids.size()));
+    int indexes = 0;
     for (const Oid oid : {table->oid, table->leaves.typical}) {
       if (!OidIsValid(oid)) continue;
       Relation relation = table_open(oid, NoLock);
-      hash = hash_combine64(hash, list_length(RelationGetIndexList(relation)));
+      indexes += list_length(RelationGetIndexList(relation));
       table_close(relation, NoLock);
+    }
+    hash = hash_combine64(hash, indexes);
+    for (const Node* condition : items<Node>(indexes > 0 ? table->restrictions : NIL)) {
+      if (is_plain_comparison(condition)) continue;
+      const char* text = nodeToString(condition);
+      hash = hash_bytes_extended(as<const unsigned char>(text), static_cast<int>(strlen(text)), hash);
     }
   }
   return hash | 1;

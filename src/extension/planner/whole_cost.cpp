@@ -2,6 +2,7 @@
 
 #include "extension/client/board.h"
 #include "extension/executor/filler.h"
+#include "extension/journal/journal.h"
 #include "extension/pg/settings.h"
 #include "extension/planner/costs.h"
 #include "extension/query/expressions.h"
@@ -54,14 +55,15 @@ TableCost estimate_leaf(const query::WholeQuery& query, const query::TableRel& t
   const Whereabouts blocks = locate_blocks(rel, relation, attributes);
   const Estimate now = estimate_blocks(rel, blocks);
   TableCost cost{now, now};
-  if (blocks.cached < rel->allvisfrac && rel->pages > 0 && settings::use_cache && board().cache_limit > 0 &&
+  const double cacheable = journal::is_on() ? 1 : rel->allvisfrac;
+  if (blocks.cached < cacheable && rel->pages > 0 && settings::use_cache && board().cache_limit > 0 &&
       ActiveSnapshotSet() && gate_obstacle(relation, GetActiveSnapshot()) == nullptr) {
-    cost.cached = estimate_blocks(rel, {rel->allvisfrac, blocks.buffered, 0, false});
+    cost.cached = estimate_blocks(rel, {cacheable, blocks.buffered, 0, false});
     const Cost loss = std::max(now.total(0) - cost.cached.total(0), 0.0);
     Wish wish{leaf,
               compat::table_id(relation),
-              static_cast<BlockNumber>(rel->allvisfrac * rel->pages),
-              loss / ((rel->allvisfrac - blocks.cached) * rel->pages),
+              static_cast<BlockNumber>(cacheable * rel->pages),
+              loss / ((cacheable - blocks.cached) * rel->pages),
               now.total(0) + further_startup_cost(),
               false,
               {}};

@@ -5,6 +5,7 @@
 extern "C" {
 #include "access/table.h"
 #include "access/tableam.h"
+#include "access/xlog.h"
 #include "catalog/catalog.h"
 #include "catalog/partition.h"
 #include "miscadmin.h"
@@ -90,13 +91,32 @@ Expr* without_zone(OpExpr* test) {
                                             : below;
 }
 
+// Evaluates only what PostgreSQL does to estimate the qual, since anything else might raise an error.
+Expr* with_estimated_bound(Expr* qual) {
+  if (!IsA(qual, OpExpr) && !IsA(qual, ScalarArrayOpExpr)) return qual;
+  auto* copy = static_cast<Expr*>(copyObjectImpl(qual));
+  const auto [test, operands] =
+      IsA(copy, OpExpr) ? std::pair(castNode(OpExpr, copy)->opno, castNode(OpExpr, copy)->args)
+                        : std::pair(castNode(ScalarArrayOpExpr, copy)->opno, castNode(ScalarArrayOpExpr, copy)->args);
+  if (!OidIsValid(get_oprrest(test)) || !contain_var_clause(as_node(operands))) return qual;
+  PlannerInfo* root = makeNode(PlannerInfo);
+  root->glob = makeNode(PlannerGlobal);
+  root->parse = makeNode(Query);
+  for (Node*& operand : std::span(as<Node*>(operands->elements), list_length(operands))) {
+    if (!contain_var_clause(operand)) operand = estimate_expression_value(root, operand);
+  }
+  return copy;
+}
+
 // Only below AND and OR may a condition give way to one that it implies.
-Expr* for_this_zone(Expr* qual) {
+Expr* for_this_moment(Expr* qual, bool estimates) {
   check_stack_depth();
+  if (estimates) qual = with_estimated_bound(qual);
   if (Expr* plain = IsA(qual, OpExpr) ? without_zone(castNode(OpExpr, qual)) : nullptr) return plain;
   if (!is_andclause(qual) && !is_orclause(qual)) return qual;
   List* parts = NIL;
-  for (Expr* part : items<Expr>(castNode(BoolExpr, qual)->args)) parts = lappend(parts, for_this_zone(part));
+  for (Expr* part : items<Expr>(castNode(BoolExpr, qual)->args))
+    parts = lappend(parts, for_this_moment(part, estimates));
   return makeBoolExpr(castNode(BoolExpr, qual)->boolop, parts, -1);
 }
 
@@ -135,7 +155,8 @@ class Search {
 
  private:
   void add(Relation table, bool is_one_of_many) {
-    const bool is_heap = table->rd_tableam == GetHeapamTableAmRoutine() && !IsCatalogRelation(table);
+    const bool is_heap = table->rd_tableam == GetHeapamTableAmRoutine() && !IsCatalogRelation(table) &&
+                         (RelationIsPermanent(table) || !RecoveryInProgress());
     const TableSize size = is_heap ? size_of(table, is_one_of_many) : TableSize{};
     leaves.oids.add(RelationGetRelid(table));
     leaves.pages += size.pages;
@@ -162,15 +183,10 @@ TableSize size_of(Relation table, bool is_one_of_many) {
 }
 
 Leaves leaves_of(Oid table, List* quals, Pruning pruning) {
-  if (pruning == Pruning::kEstimate && quals != NIL) {
-    PlannerInfo* root = makeNode(PlannerInfo);
-    root->glob = makeNode(PlannerGlobal);
-    root->parse = makeNode(Query);
-    quals = castNode(List, estimate_expression_value(root, as_node(quals)));
-  }
   List* usable = NIL;
   for (Expr* qual : items<Expr>(quals))
-    usable = lappend(usable, pruning == Pruning::kForGood ? qual : for_this_zone(qual));
+    usable =
+        lappend(usable, pruning == Pruning::kForGood ? qual : for_this_moment(qual, pruning == Pruning::kEstimate));
 
   Search search;
   Relation relation = table_open(table, AccessShareLock);

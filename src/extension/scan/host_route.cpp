@@ -3,10 +3,12 @@
 extern "C" {
 #include "access/heapam.h"
 #include "access/htup_details.h"
+#include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "storage/predicate.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 }
 
 namespace millrace {
@@ -20,7 +22,18 @@ HostRoute::HostRoute(Relation relation, Snapshot snapshot, BlockNumber block_cou
                     ? GetAccessStrategy(BAS_BULKREAD)
                     : nullptr) {}
 
-std::pair<uint32_t, bool> HostRoute::copy_page(Buffer buffer, uint8_t* to) const {
+bool HostRoute::has_older_writer(HeapTupleHeader tuple, TransactionId first_followed_xid) const {
+  const auto is_older = [&](TransactionId xid) {
+    return TransactionIdIsNormal(xid) && TransactionIdPrecedes(xid, first_followed_xid) &&
+           (XidInMVCCSnapshot(xid, snapshot_) || TransactionIdIsCurrentTransactionId(xid));
+  };
+  const bool may_be_deleted =
+      (tuple->t_infomask & HEAP_XMAX_INVALID) == 0 && !HEAP_XMAX_IS_LOCKED_ONLY(tuple->t_infomask);
+  return is_older(HeapTupleHeaderGetXmin(tuple)) || (may_be_deleted && is_older(HeapTupleHeaderGetUpdateXid(tuple)));
+}
+
+HostRoute::Copied HostRoute::copy_page(Buffer buffer, uint8_t* to,
+                                       std::optional<TransactionId> first_followed_xid) const {
   heap_page_prune_opt(relation_, buffer);
   LockBuffer(buffer, BUFFER_LOCK_SHARE);
   Page page = BufferGetPage(buffer);
@@ -34,6 +47,7 @@ std::pair<uint32_t, bool> HostRoute::copy_page(Buffer buffer, uint8_t* to) const
   const bool trusted = PageIsAllVisible(copy) && !snapshot_->takenDuringRecovery;
   const bool serializable = CheckForSerializableConflictOutNeeded(relation_, snapshot_);
   bool whole = PageIsAllVisible(copy);
+  bool is_doubtful = false;
   for (OffsetNumber line = FirstOffsetNumber; (!trusted || serializable) && line <= lines; ++line) {
     ItemId item = PageGetItemId(copy, line);
     if (!ItemIdIsNormal(item)) continue;
@@ -46,29 +60,35 @@ std::pair<uint32_t, bool> HostRoute::copy_page(Buffer buffer, uint8_t* to) const
     if (serializable) HeapCheckForSerializableConflictOut(visible, relation_, &tuple, buffer, snapshot_);
     if (!visible) ItemIdSetUnused(item);
     whole &= visible;
+    is_doubtful = is_doubtful || (first_followed_xid && has_older_writer(tuple.t_data, *first_followed_xid));
   }
   UnlockReleaseBuffer(buffer);
 
   uint32_t rows = 0;
   for (OffsetNumber line = FirstOffsetNumber; line <= lines; ++line) rows += ItemIdIsNormal(PageGetItemId(copy, line));
-  return {rows, whole};
+  return {rows, whole, is_doubtful};
 }
 
-uint64_t HostRoute::copy(BlockNumber first, const BlockSet& blocks, uint32_t count, uint8_t* to,
-                         BlockSet* whole) const {
+uint64_t HostRoute::copy(BlockNumber first, const BlockSet& blocks, uint32_t count, uint8_t* to, Fill& fill) const {
   struct Progress {
     const HostRoute* route;
     BlockNumber first;
     uint8_t* to;
-    BlockSet* whole;
+    Fill& fill;
     uint64_t rows;
-  } progress{this, first, to, whole, 0};
+  } progress{this, first, to, fill, 0};
   const auto visit = [](Buffer buffer, void* context) {
     auto& at = *static_cast<Progress*>(context);
-    const BlockNumber block = BufferGetBlockNumber(buffer);
-    const auto [rows, is_whole] = at.route->copy_page(buffer, std::exchange(at.to, at.to + BLCKSZ));
-    at.rows += rows;
-    if (!is_whole && at.whole != nullptr) at.whole->remove(block - at.first);
+    const uint32_t block = BufferGetBlockNumber(buffer) - at.first;
+    Fill& fill = at.fill;
+    const Copied page = at.route->copy_page(buffer, std::exchange(at.to, at.to + BLCKSZ), fill.first_followed_xid);
+    at.rows += page.rows;
+    if (fill.whole.has(block)) {
+      if (!page.is_whole || page.has_older_writer) fill.whole.remove(block);
+    } else if (fill.is_followed && !page.has_older_writer) {
+      fill.whole.add(block);
+      fill.is_unsettled = true;
+    }
     CHECK_FOR_INTERRUPTS();
   };
   compat::read_blocks(relation_, strategy_, first, blocks, count, visit, &progress);

@@ -4,6 +4,7 @@
 #include "extension/pg/compat.h"
 
 extern "C" {
+#include "access/htup.h"
 #include "utils/snapshot.h"
 }
 
@@ -13,13 +14,27 @@ class HostRoute {
  public:
   HostRoute(Relation relation, Snapshot snapshot, BlockNumber block_count);
 
+  // Which blocks may fill the cache.
+  struct Fill {
+    BlockSet& whole;   // at first those that were all-visible when the bracket opened
+    bool is_followed;  // by the journal, so that others may too
+    std::optional<TransactionId> first_followed_xid;
+    bool is_unsettled = false;  // some other has been added
+  };
+
   // Copies the blocks first + i with i in the set side by side to `to`, each with only its visible tuples left, and
-  // returns how many those are. Takes out of `whole` each block that the snapshot had a say in.
-  uint64_t copy(BlockNumber first, const BlockSet& blocks, uint32_t count, uint8_t* to, BlockSet* whole) const;
+  // returns how many those are.
+  uint64_t copy(BlockNumber first, const BlockSet& blocks, uint32_t count, uint8_t* to, Fill& fill) const;
 
  private:
-  // How many tuples are visible, and whether they would be to anyone.
-  std::pair<uint32_t, bool> copy_page(Buffer buffer, uint8_t* to) const;
+  struct Copied {
+    uint32_t rows;
+    bool is_whole;          // they would be visible to anyone
+    bool has_older_writer;  // one that is running, and began before the journal followed the table
+  };
+
+  Copied copy_page(Buffer buffer, uint8_t* to, std::optional<TransactionId> first_followed_xid) const;
+  bool has_older_writer(HeapTupleHeaderData* tuple, TransactionId first_followed_xid) const;
 
   Relation relation_;
   Snapshot snapshot_;

@@ -76,6 +76,7 @@ Router::Router(Link& link, std::span<const RoutedTable> tables, ScanRequest requ
 
   Vec<CachedRun> runs;
   std::memcpy(runs.extend(begun.value), link_.control().data, begun.value * sizeof(CachedRun));
+  if (request_.renews) runs.truncate(0);
   for (Table& each : tables_) {
     each.cached = std::ranges::equal_range(runs, &each - tables_.begin(), {},
                                            [](const CachedRun& run) -> ptrdiff_t { return run.partition; });
@@ -120,6 +121,7 @@ void Router::open_bracket(Chunk& chunk) {
   request.lsn = InvalidXLogRecPtr;
   request.whole.clear(chunk.count);
   request.direct.clear(chunk.count);
+  chunk.opened_at = table.direct_allowed && journal::is_on() ? std::optional(journal::next_record()) : std::nullopt;
   if (table.direct_allowed)
     request.lsn = sample_visibility_map(table.relation, chunk.first, chunk.count, request.whole);
   read_pace_.on_opened(request.lsn);
@@ -127,10 +129,9 @@ void Router::open_bracket(Chunk& chunk) {
   if (!cached) cut(chunk, std::min(end_of_range(table, chunk.first) - chunk.first, read_pace_.longest_read()));
   request.first = chunk.first;
   request.count = chunk.count;
-  request.may_fill = !cached && chunk.only == nullptr && table.fill_blocks > 0 && table.use_cache &&
-                     chunk.first + chunk.count == end_of_range(table, chunk.first) &&
-                     (chunk.first == 0 || end_of_range(table, chunk.first - 1) == chunk.first);
-  if (request.may_fill) table.fill_blocks -= std::min(table.fill_blocks, chunk.count);
+  request.may_fill = false;
+  request.terms = {};
+  if (!cached) offer_fill(chunk);
   pause_point(Pause::kSampled, chunk.first, chunk.count);
   // A chunk that keeps losing its buffer is sure to finish by the host route.
   if (cached || chunk.revocations > 1 || !read_pace_.may_read_directly(chunk.count)) return;
@@ -142,49 +143,6 @@ void Router::open_bracket(Chunk& chunk) {
   });
   pause_point(Pause::kProbed, chunk.first, chunk.count);
   if (request.direct.count(0, chunk.count) > 0) submit_read(chunk);
-}
-
-// Still step 3: blocks that the cache holds at the sampled LSN skip steps 4 to 8. The chunk keeps the ranges at its
-// start that the cache holds nearly whole, while their other blocks fit one host buffer.
-bool Router::take_from_cache(Chunk& chunk) {
-  const Table& table = *chunk.table;
-  ChunkRequest& request = request_of(chunk);
-  BlockSet& cached = request.cached;
-  cached.clear(chunk.count);
-  for (const CachedRun& run : cached_runs(table, chunk.first, chunk.first + chunk.count)) {
-    if (run.lsn != request.lsn && !request_.test.omits(Omission::kCacheLsnCheck)) continue;
-    cached.add_range(std::max(run.first, chunk.first) - chunk.first,
-                     std::min(run.first + run.count - chunk.first, chunk.count));
-  }
-  for (uint32_t i = 0; i < BlockSet::words_for(chunk.count); ++i) cached.words[i] &= request.whole.words[i];
-
-  uint32_t taken = 0;
-  for (uint32_t others = 0; taken < chunk.count;) {
-    const uint32_t end = std::min(end_of_range(table, chunk.first + taken) - chunk.first, chunk.count);
-    const uint32_t held = cached.count(taken, end);
-    others += end - taken - held;
-    if (held == 0 || held * 8 < request.whole.count(taken, end) * 7 || others > buffer_blocks_) break;
-    taken = end;
-  }
-  if (taken == 0) {
-    cached.clear(chunk.count);
-    return false;
-  }
-  cut(chunk, taken);
-  chunk.counters.cached_blocks = cached.count(0, taken);
-  return true;
-}
-
-// A bundle's maps were sampled when it was claimed.
-void Router::open_bundle(Chunk& chunk) {
-  ChunkRequest& request = request_of(chunk);
-  chunk.state = State::kAccepted;
-  request.first = 0;
-  request.count = chunk.count;
-  request.may_fill = false;
-  request.direct.clear(chunk.count);
-  request.cached.add_range(0, chunk.count);
-  for (uint32_t i = 0; i < chunk.bundled; ++i) request.bundled_lsns[i] = chunk.table[i].cached[0].lsn;
 }
 
 // Step 6: the transport makes a private copy of the direct blocks. Step 8, the kernel's check of that copy, follows
@@ -215,13 +173,18 @@ void Router::close_bracket(Chunk& chunk) {
   const ChunkResult& result = link_.mailbox().trays[chunk.tray].result;
   BlockSet still_visible;
   const XLogRecPtr lsn = sample_visibility_map(table.relation, chunk.first, chunk.count, still_visible);
-  const bool held = lsn == request.lsn || request_.test.omits(Omission::kLsnCheck);
+  const bool is_quiet = lsn == request.lsn || request_.test.omits(Omission::kLsnCheck);
+  const bool held =
+      is_quiet || (chunk.opened_at && (request_.test.omits(Omission::kWalBracket) || within(memory_, [&] {
+                                         return bracket_log_.remove_named(*chunk.opened_at, table.id, chunk.first,
+                                                                          chunk.count, still_visible);
+                                       })));
   const uint32_t read = request.direct.count(0, chunk.count);
   for (uint32_t i = 0; i < BlockSet::words_for(chunk.count); ++i) {
     const uint64_t bits = request_.test.omits(Omission::kBitCheck) ? ~uint64_t{0} : still_visible.words[i];
     request.direct.words[i] &= held ? bits & ~result.rejected.words[i] : 0;
   }
-  request.may_fill &= held;
+  request.may_fill &= is_quiet || request.terms.lineage.tracking != 0;
 
   Counters& counters = chunk.counters;
   counters.direct_blocks = request.direct.count(0, chunk.count);
@@ -255,8 +218,12 @@ bool Router::submit_run(Chunk& chunk) {
     const std::optional<uint32_t> buffer = link_.take_host_buffer();
     if (!buffer) return false;
     request.host_buffer = *buffer;
+    const bool is_followed = request.may_fill && request.terms.lineage.tracking != 0;
+    HostRoute::Fill fill{request.whole, is_followed,
+                         is_followed ? chunk.table->freshness->first_followed_xid() : std::nullopt};
     chunk.host_rows = chunk.table->host_route.copy(chunk.first, request.host, chunk.count,
-                                                   link_.host_buffer(*buffer, host_blocks * BLCKSZ), &request.whole);
+                                                   link_.host_buffer(*buffer, host_blocks * BLCKSZ), fill);
+    request.terms.is_unsettled = fill.is_unsettled;
   }
   request.is_again = chunk.only != nullptr;
   if (request.is_again) std::copy_n(chunk.only, chunk.count * kMarkWords, link_.mailbox().trays[chunk.tray].marks);

@@ -4,9 +4,11 @@
 
 #include "extension/client/link.h"
 #include "extension/pg/pool.h"
+#include "extension/scan/bracket_log.h"
 #include "extension/scan/brin.h"
 #include "extension/scan/burden.h"
 #include "extension/scan/claims.h"
+#include "extension/scan/freshness.h"
 #include "extension/scan/host_route.h"
 #include "extension/scan/pace.h"
 #include "extension/scan/read_pace.h"
@@ -71,7 +73,7 @@ class Router {
   // Nothing if the engine has not shown what it can do.
   std::optional<Outlook> outlook() const;
   // How many blocks the cache had when the scan began, and could serve now.
-  uint32_t cached_blocks() const;
+  uint32_t cached_blocks();
   // The next so many runs begin with a trial, so that no row is handed back for reaching an unset late value.
   void set_trials(uint32_t count) { trials_left_ = count; }
   // Whether the engine has run out of memory for this scan. The chunks that it has given may then be incomplete.
@@ -93,6 +95,8 @@ class Router {
     bool use_cache;
     std::span<const CachedRun> cached = {};
     std::optional<WantedBlocks> wanted = {};  // once it has been looked for
+    Freshness* freshness = nullptr;           // once the visibility map has not been enough
+    XLogRecPtr bundled_lsn = InvalidXLogRecPtr;
 
     BlockNumber block_count() const { return claims->block_count; }
   };
@@ -109,6 +113,7 @@ class Router {
     uint32_t revocations = 0;
     uint32_t generation = 0;  // of the read window
     uint64_t host_rows = 0;
+    std::optional<journal::WalPoint> opened_at = {};  // if the WAL may close its bracket
     Counters counters = {};
   };
 
@@ -128,7 +133,12 @@ class Router {
   bool is_burdened() const { return burden_ && burden_->is_heavy(); }
   ChunkRequest& request_of(const Chunk& chunk) const { return link_.mailbox().trays[chunk.tray].request; }
 
+  Freshness* freshness_of(Table& table);
+  bool find_cached(Table& table, BlockNumber first, uint32_t count, XLogRecPtr lsn, const BlockSet& visible,
+                   BlockSet& cached);
+  bool is_worth_serving(const Table& table, const ChunkRequest& request, BlockNumber first, BlockRun range) const;
   bool take_from_cache(Chunk& chunk);
+  void offer_fill(Chunk& chunk);
   void open_bracket(Chunk& chunk);
   void open_bundle(Chunk& chunk);
   void submit_read(Chunk& chunk);
@@ -153,6 +163,8 @@ class Router {
   ReadPace read_pace_;
   std::optional<Burden> burden_;
   Vec<Bound> bounds_;
+  Catchup* catchup_ = nullptr;
+  BracketLog bracket_log_;
   Answerer* answerer_ = nullptr;
   Table* current_ = nullptr;  // that chunks are claimed from
   uint32_t fruitless_indexes_ = 0;

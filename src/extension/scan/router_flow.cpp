@@ -138,26 +138,6 @@ void Router::skip_unwanted(Table& table) {
   table.counters->skipped_blocks += table.claims->claim(end_of_skip).count;
 }
 
-// Step 3, for partitions that the cache has every block of.
-Router::Chunk* Router::claim_bundle() {
-  const uint32_t most = std::min(cached_chunk_blocks_, pace_.longest_chunk());
-  Chunk bundle{current_, 0, 0, nullptr, State::kClaimed, kNoTray};
-  for (const Table& table : std::span(current_, std::min<size_t>(tables_.end() - current_, kMaxBundled))) {
-    const BlockNumber blocks = table.block_count();
-    if (table.claims->next > 0 || blocks > std::min<uint32_t>(kMapPageBlocks, most - bundle.count) ||
-        table.cached.empty() || table.cached[0].first > 0 || table.cached[0].count != blocks)
-      break;
-    BlockSet visible;
-    if (sample_visibility_map(table.relation, 0, blocks, visible) != table.cached[0].lsn ||
-        visible.count(0, blocks) < blocks)
-      break;
-    table.claims->skip_the_rest();
-    bundle.count += blocks;
-    ++bundle.bundled;
-  }
-  return bundle.bundled > 0 ? make_chunk(bundle) : nullptr;
-}
-
 Router::Chunk* Router::claim_chunk() {
   while (current_ != &tables_.last() && !current_->claims->any_left()) ++current_;
   if (Chunk* bundle = tables_.size() > 1 ? claim_bundle() : nullptr) return bundle;
@@ -166,6 +146,7 @@ Router::Chunk* Router::claim_chunk() {
   const uint64_t stretch = burden_ ? burden_->take_stretch() : 0;
   const Claims::Span span = table.claims->claim(
       [&](BlockNumber first) { return stretch > 0 ? first + stretch : end_of_claim(table, first); });
+  if (request_.renews) table.claims->skip_the_rest();
   if (span.count == 0) return current_ != &tables_.last() ? claim_chunk() : nullptr;
   if (stretch > 0) burden_->on_stretch(span.count);
   return make_chunk(
@@ -221,10 +202,12 @@ uint64_t Router::account_for(Chunk& chunk) {
   scanned_ += scanned;
   for (const Table& table : std::span(chunk.table, chunk.bundled)) {
     table.counters->cached_blocks += table.block_count();
-    compat::count_returned_rows(table.relation, table.cached.empty() ? 0 : table.cached[0].rows);
+    for (const CachedRun& run : table.cached) compat::count_returned_rows(table.relation, run.rows);
   }
   if (chunk.bundled > 0) return scanned;
   counters += chunk.counters;
+  if (chunk.host_rows > 0 && link_.mailbox().trays[chunk.tray].request.follows)
+    chunk.table->freshness->count_fresh_rows(chunk.host_rows);
   compat::count_returned_rows(chunk.table->relation, scanned);
   return scanned;
 }
@@ -263,20 +246,6 @@ std::optional<FinishedChunk> Router::next() {
     if (head_->state >= State::kFinished) return deliver(*head_);
     timed(tables_[0].counters->waiting_ns, [&] { link_.wait(wants_host_buffer_); });
   }
-}
-
-uint32_t Router::cached_blocks() const {
-  uint32_t blocks = 0;
-  const Table& table = tables_[0];
-  for (const CachedRun& run : table.cached) {
-    const BlockNumber end = std::min(run.first + run.count, table.block_count());
-    for (BlockNumber first = run.first; first < end; first = end_of_range(table, first)) {
-      const uint32_t count = std::min(end_of_range(table, first), end) - first;
-      BlockSet visible;
-      if (sample_visibility_map(table.relation, first, count, visible) == run.lsn) blocks += visible.count(0, count);
-    }
-  }
-  return blocks;
 }
 
 bool Router::reload() {

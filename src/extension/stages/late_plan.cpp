@@ -28,23 +28,32 @@ PlannedStmt* plan_in_parts(const Query* query, int cursor_options, const EState*
 
 }  // namespace
 
-LatePlan::LatePlan(const Query* query, int cursor_options, EState* executor)
-    : rows_(tuplestore_begin_heap(false, false, work_mem)) {
+LatePlan::LatePlan(const Query* query, int cursor_options, EState* executor, bool may_stop)
+    : may_stop_(may_stop), rows_(tuplestore_begin_heap(false, false, work_mem)) {
   DestReceiver* receiver = CreateDestReceiver(DestTuplestore);
   SetTuplestoreDestReceiverParams(receiver, rows_, CurrentMemoryContext, false, nullptr, nullptr);
-  QueryDesc* run = CreateQueryDesc(plan_in_parts(query, cursor_options, executor), executor->es_sourceText,
-                                   executor->es_snapshot, executor->es_crosscheck_snapshot, receiver,
-                                   executor->es_param_list_info, executor->es_queryEnv, 0);
-  ExecutorStart(run, 0);
-  stored_ = MakeSingleTupleTableSlot(CreateTupleDescCopy(run->tupDesc), &TTSOpsMinimalTuple);
-  compat::run_to_the_end(run);
-  ExecutorFinish(run);
-  ExecutorEnd(run);
-  FreeQueryDesc(run);
-  receiver->rDestroy(receiver);
+  run_ = CreateQueryDesc(plan_in_parts(query, cursor_options, executor), executor->es_sourceText, executor->es_snapshot,
+                         executor->es_crosscheck_snapshot, receiver, executor->es_param_list_info,
+                         executor->es_queryEnv, 0);
+  ExecutorStart(run_, EXEC_FLAG_SKIP_TRIGGERS);
+  stored_ = MakeSingleTupleTableSlot(CreateTupleDescCopy(run_->tupDesc), &TTSOpsMinimalTuple);
+  if (!may_stop) compat::run_executor(run_, 0);
+}
+
+void LatePlan::end() {
+  ExecutorFinish(run_);
+  ExecutorEnd(run_);
+  run_->dest->rDestroy(run_->dest);
+  FreeQueryDesc(run_);
+  tuplestore_end(rows_);
 }
 
 TupleTableSlot* LatePlan::next(const List* target_list, TupleTableSlot* slot) {
+  if (may_stop_) {
+    ExecClearTuple(stored_);
+    tuplestore_clear(rows_);
+    compat::run_executor(run_, 1);
+  }
   if (!tuplestore_gettupleslot(rows_, true, false, stored_)) return nullptr;
   slot_getallattrs(stored_);
   ExecClearTuple(slot);

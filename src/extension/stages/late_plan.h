@@ -13,15 +13,18 @@ namespace millrace {
 
 class LatePlan {
  public:
-  // Runs all of it, with the executor's snapshot and parameters. Allocates in the current memory context.
-  LatePlan(const Query* query, int cursor_options, EState* executor);
+  // It has the executor's snapshot and parameters, and allocates in the current memory context. Unless the caller may
+  // stop early, all of it runs at once, which allows workers.
+  LatePlan(const Query* query, int cursor_options, EState* executor, bool may_stop);
 
   // The slot has the columns of that target list, and gets NULL for the junk. Null after the last row.
   TupleTableSlot* next(const List* target_list, TupleTableSlot* slot);
-  void end() { tuplestore_end(rows_); }
+  void end();
 
  private:
+  bool may_stop_;
   Tuplestorestate* rows_;
+  QueryDesc* run_;
   TupleTableSlot* stored_;
 };
 

@@ -62,11 +62,15 @@ bool reads_scalars(const WholeQuery& query, const query::TableRel& table) {
 
 Verdict Stages::run_leg(const Stream& stream, const Leg& leg, const Outlet& outlet, Attempt& how) {
   if (leg.table == nullptr) return run_program(stream, leg, {}, outlet, how);
-  const query::Leaves leaves =
-      !is_dry() && reads_scalars(query_, *leg.table) ? query_.find_leaves(*leg.table, true) : leg.table->leaves;
+  const bool is_pruned_again = !is_dry() && reads_scalars(query_, *leg.table);
+  const query::Leaves leaves = is_pruned_again ? query_.find_leaves(*leg.table, true) : leg.table->leaves;
   if (!leaves.are_heaps) return Verdict::kPoisoned;
   Vec<Relation> relations;
-  for (const Oid oid : is_dry() ? std::span<const Oid>() : leaves.oids) relations.add(table_open(oid, AccessShareLock));
+  for (const Oid oid : is_dry() ? std::span<const Oid>() : leaves.oids) {
+    // One that has been attached since the execution began is not for it.
+    if (!is_pruned_again || std::ranges::count(leg.table->leaves.oids, oid) > 0)
+      relations.add(table_open(oid, AccessShareLock));
+  }
   // The program still gives the stage its layout.
   if (relations.empty()) relations.add(table_open(leg.table->oid, AccessShareLock));
 

@@ -14,6 +14,7 @@
 extern "C" {
 #include "access/xact.h"
 #include "executor/executor.h"
+#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/plancache.h"
 }
@@ -73,6 +74,7 @@ struct QueryNode {
   Trial* trial;
   LatePlan* late_plan;
   const char* excuse;  // for running the child
+  Oid user;            // whose rights the child has checked
 
   static QueryNode& of(void* node) { return *static_cast<QueryNode*>(node); }
   PlanState* node() { return &state.ss.ps; }
@@ -112,6 +114,7 @@ struct QueryNode {
     if (query == nullptr) return "a parameter or a stable expression could not be evaluated ahead";
     if (query->hindrance) return "a parameter or a stable expression has a value that the engine cannot take";
     if (IsolationIsSerializable()) return "the transaction is serializable";
+    if (GetUserId() != user) return "another user fetches its rows";
     if (settings::force) return nullptr;
     if (planned().may_be_stopped && may_stop_early(Demand::kAsTheClientAsks, node()->state))
       return "the client may want only the first rows";
@@ -148,12 +151,14 @@ struct QueryNode {
 
   TupleTableSlot* next() {
     if (progress == State::kIdle) {
+      const bool may_stop = may_stop_early(Demand::kAsTheClientAsks, node()->state);
       excuse = obstacle();
       if (excuse == nullptr) excuse = within(node()->state->es_query_cxt, [&] { return run_stages(); });
       progress = excuse == nullptr ? State::kInEngine : unplanned() == nullptr ? State::kInChild : State::kInLatePlan;
       if (progress == State::kInLatePlan)
-        late_plan = within(node()->state->es_query_cxt,
-                           [&] { return make<LatePlan>(unplanned(), planned().cursor_options, node()->state); });
+        late_plan = within(node()->state->es_query_cxt, [&] {
+          return make<LatePlan>(unplanned(), planned().cursor_options, node()->state, may_stop);
+        });
     }
     if (progress == State::kInLatePlan) return late_plan->next(node()->plan->targetlist, state.ss.ss_ScanTupleSlot);
     if (progress == State::kInChild)
@@ -182,6 +187,7 @@ struct QueryNode {
 void begin(CustomScanState* state, EState* estate, int flags) {
   QueryNode& node = QueryNode::of(state);
   node.reason_to_wait = node.find_reason_to_wait();
+  node.user = GetUserId();
   // The child is started even if it never runs, since that makes some of PostgreSQL's checks.
   outerPlanState(state) =
       (node.reason_to_wait != nullptr ? ExecInitNode : start_in_reserve)(outerPlan(state->ss.ps.plan), estate, flags);

@@ -116,6 +116,9 @@ void explain_counters(PlanState* node, Counters own, ExplainState* state) {
   if (own.peer_blocks > 0) ExplainPropertyUInteger("Peer-to-Peer Blocks", nullptr, own.peer_blocks, state);
   ExplainPropertyUInteger("Rechecked Rows", nullptr, own.rechecked_rows, state);
   if (own.skipped_blocks > 0) ExplainPropertyUInteger("Skipped Blocks", nullptr, own.skipped_blocks, state);
+  if (own.fresh_rows > 0) ExplainPropertyUInteger("Fresh Rows", nullptr, own.fresh_rows, state);
+  if (const uint64_t* commonest = std::ranges::max_element(own.journal_fallbacks); *commonest > 0)
+    ExplainPropertyText("Journal Fallback", journal::kFallbackTexts[commonest - own.journal_fallbacks], state);
   if (own.asked_values > 0) ExplainPropertyUInteger("Asked Values", nullptr, own.asked_values, state);
   if (own.contests > 0) ExplainPropertyBool("Pruned by Limit", true, state);
   if (own.sieves > 0) ExplainPropertyUInteger("Pruned Groups", nullptr, own.pruned_groups, state);

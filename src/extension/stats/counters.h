@@ -1,6 +1,7 @@
 // What a plan node's scans did, for EXPLAIN and the statistics views.
 #pragma once
 
+#include "extension/journal/fallback.h"
 #include "extension/pg/compat.h"
 
 extern "C" {
@@ -20,6 +21,8 @@ struct Counters {
   uint64_t skipped_blocks;  // that a BRIN index ruled out
   uint64_t rechecked_rows;
   uint64_t asked_values;
+  uint64_t fresh_rows;  // read from blocks that had changed since they were cached or patched
+  uint64_t journal_fallbacks[journal::kFallbacks];
   uint64_t transport_blocks[kTransportKinds];  // the direct and the bounced blocks
   uint64_t device_scans[3];                    // by DeviceKind
   uint64_t fallback_scans;

@@ -1,0 +1,126 @@
+#include "extension/journal/follower.h"
+
+#include "extension/client/board.h"
+#include "extension/journal/journal.h"
+#include "extension/journal/keeper.h"
+#include "extension/pg/settings.h"
+#include "extension/pg/worker.h"
+
+extern "C" {
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/ipc.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+PGDLLEXPORT void millrace_follower_main(Datum argument);
+}
+
+namespace millrace::journal {
+namespace {
+
+constexpr TimestampTz kEpochLength = USECS_PER_SEC / 10;
+
+// False if there was nothing to read.
+bool read_some() {
+  constexpr XLogRecPtr kBytesAtOnce = 256 << 10;
+  const std::optional<WalPoint> from = with_journal(LW_SHARED, [](const Journal& journal) {
+    return journal.followed() > 0 ? std::optional(journal.position) : std::nullopt;
+  });
+  if (!from) return false;
+  Vec<Logged> changes;
+  const std::optional<XLogRecPtr> reached =
+      read_wal(*from, written_end(), from->position + kBytesAtOnce, [&](const Logged& each) {
+        if (each.change.kind != Change::Kind::kPage) changes.add(each);
+      });
+  if (reached == from->position) return false;
+  with_journal(LW_EXCLUSIVE, [&](Journal& journal) {
+    if (journal.position.position != from->position) return;
+    reached ? journal.append(changes, *reached) : journal.untrack_all(Fallback::kGap);
+  });
+  return true;
+}
+
+// An epoch is made if it would see more than the last, or settle an entry.
+void settle(Journal& journal, Snapshot snapshot, const Moment& moment) {
+  const uint32_t last = journal.epochs.newest();
+  const auto number = [&] {
+    return journal.epochs.newest() > last || journal.epochs.add(moment) ? last + 1 : kUnsettled;
+  };
+  if (!journal.epochs.oldest_that_covers(moment)) number();
+  std::pair<TransactionId, bool> seen(InvalidTransactionId, true);
+  journal.each_table([&](Tracked& table) {
+    table.entries.settle([&](TransactionId xid) {
+      if (xid != seen.first) seen = {xid, !TransactionIdIsNormal(xid) || !XidInMVCCSnapshot(xid, snapshot)};
+      return seen.second ? number() : kUnsettled;
+    });
+  });
+}
+
+void make_epoch() {
+  StartTransactionCommand();
+  PushActiveSnapshot(GetTransactionSnapshot());
+  const Moment moment = Moment::of(GetActiveSnapshot());
+  write_for(moment,
+            with_journal(LW_SHARED, [&](const Journal& journal) { return journal.epochs.newest_covered_by(moment); }));
+  constexpr int kMostReads = 64;
+  for (int reads = 0; reads < kMostReads && with_scratch_memory(read_some);) ++reads;
+  with_journal(LW_EXCLUSIVE, [&](Journal& journal) { settle(journal, GetActiveSnapshot(), moment); });
+  PopActiveSnapshot();
+  CommitTransactionCommand();
+}
+
+// A table is let go when the cache has nothing of it, or when it is written and has long gone unread.
+void tidy(Journal& journal, TimestampTz now) {
+  const uint32_t old = journal.epochs.newest_made_before(now - kPatience);
+  journal.each_table([&](Tracked& table) {
+    const TimestampTz unused = now - table.used_at;
+    if (unused > 2 * kPatience && cached_blocks(table.table, nullptr).all == 0) return journal.remove(table);
+    if (unused > USECS_PER_HOUR && table.entries.segments() > 0) journal.untrack(table, Fallback::kGap);
+    journal.drop_up_to(table, std::min(old, table.spent(now)));
+  });
+}
+
+void announce(Latch* latch) {
+  with_journal(LW_EXCLUSIVE, [&](Journal& journal) {
+    if (std::exchange(journal.follower, latch) != latch) journal.untrack_all(Fallback::kGap);
+  });
+}
+
+[[noreturn]] void follow() {
+  connect_worker(InvalidOid);
+  before_shmem_exit([](int, Datum) { LWLockReleaseAll(), announce(nullptr); }, 0);
+  TimestampTz epoch_at = 0;
+  TimestampTz tidied_at = 0;
+  TimestampTz read_at = 0;
+  for (bool is_following = false;;) {
+    announce(settings::use_journal ? MyLatch : nullptr);
+    TimestampTz now = GetCurrentTimestamp();
+    for (const TimestampTz start = now; std::abs(now - start) < kEpochLength && with_scratch_memory(read_some);)
+      read_at = now = GetCurrentTimestamp();
+    is_following = with_journal(LW_SHARED, [](const Journal& journal) { return journal.followed() > 0; });
+    if (is_following && std::abs(now - epoch_at) >= kEpochLength) {
+      epoch_at = now;
+      make_epoch();
+      call_keepers();
+    }
+    if (std::abs(now - tidied_at) >= USECS_PER_SEC)
+      with_journal(LW_EXCLUSIVE, [&](Journal& journal) { tidy(journal, tidied_at = now); });
+    // Each query reads what the follower has not.
+    rest_worker(!is_following ? 10'000 : now - read_at < kEpochLength ? 10 : 100, settings::Halt::kFollower);
+  }
+}
+
+}  // namespace
+
+void register_follower() {
+  if (settings::journal_size == 0) return;
+  BackgroundWorker worker = describe_worker("pg_millrace follower", "millrace_follower_main");
+  worker.bgw_restart_time = 1;
+  RegisterBackgroundWorker(&worker);
+}
+
+}  // namespace millrace::journal
+
+void millrace_follower_main(Datum /*argument*/) { millrace::journal::follow(); }

@@ -1,0 +1,67 @@
+#include "extension/pg/worker.h"
+
+extern "C" {
+#include "access/relation.h"
+#include "catalog/pg_database.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/interrupt.h"
+#include "storage/latch.h"
+#include "storage/lmgr.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+}
+
+namespace millrace {
+
+BackgroundWorker describe_worker(const char* name, const char* function) {
+  BackgroundWorker worker{};
+  worker.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION;
+  worker.bgw_start_time = BgWorkerStart_ConsistentState;
+  worker.bgw_restart_time = BGW_NEVER_RESTART;
+  strlcpy(worker.bgw_name, name, sizeof worker.bgw_name);
+  strlcpy(worker.bgw_type, name, sizeof worker.bgw_type);
+  strlcpy(worker.bgw_library_name, "pg_millrace", sizeof worker.bgw_library_name);
+  strlcpy(worker.bgw_function_name, function, sizeof worker.bgw_function_name);
+  return worker;
+}
+
+void connect_worker(Oid database) {
+  pqsignal(SIGTERM, die);
+  pqsignal(SIGHUP, SignalHandlerForConfigReload);
+  BackgroundWorkerUnblockSignals();
+  BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
+  SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
+  SetConfigOption("millrace.use_cache", "on", PGC_SUSET, PGC_S_OVERRIDE);
+}
+
+void rest_worker(int milliseconds, settings::Halt kind) {
+  for (bool is_halted = true; is_halted;) {
+    WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, milliseconds, PG_WAIT_EXTENSION);
+    ResetLatch(MyLatch);
+    CHECK_FOR_INTERRUPTS();
+    if (ConfigReloadPending != 0) {
+      ConfigReloadPending = 0;
+      ProcessConfigFile(PGC_SIGHUP);
+    }
+    is_halted = settings::halts(kind);
+    if (kTesting) pgstat_report_activity(STATE_IDLE, is_halted ? "halted" : "");
+  }
+}
+
+bool is_database_wanted() {
+  LOCKTAG database;
+  SET_LOCKTAG_OBJECT(database, InvalidOid, DatabaseRelationId, MyDatabaseId, 0);
+  return LockAcquire(&database, RowExclusiveLock, false, true) == LOCKACQUIRE_NOT_AVAIL;
+}
+
+Relation open_if_free(Oid relation, TableId table) {
+  if (!ConditionalLockRelationOid(relation, AccessShareLock)) return nullptr;
+  Relation opened = try_relation_open(relation, NoLock);
+  if (opened != nullptr && compat::table_id(opened) == table) return opened;
+  if (opened != nullptr) relation_close(opened, NoLock);
+  UnlockRelationOid(relation, AccessShareLock);
+  return nullptr;
+}
+
+}  // namespace millrace

@@ -1,0 +1,88 @@
+"""The journal of a hot standby follows replay."""
+
+import pytest
+
+from harness.cluster import wait_until
+from races.staging import BLOCKS, CHANGES
+
+
+@pytest.fixture(scope="module")
+def standby(cluster):
+    with cluster.standby({"max_standby_streaming_delay": 0}) as server:
+        yield server
+
+
+@pytest.fixture
+def live(live, standby, connect):
+    standby.catch_up()
+    live.read_on(connect(standby))
+    return live
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_before_its_patch_and_after_it(live, change):
+    live.fill()
+    with live.old_snapshot():
+        with live.halted("follower"):
+            live.writer.execute(CHANGES[change])
+            live.write_wal()
+            reader = live.reader
+            live.read_on(live.connect())
+            live.served(but=1)
+        live.await_patch()
+        live.served()
+        live.read_on(reader)
+        live.served(but=1)
+
+
+def test_a_writer_that_is_older_than_the_tracking(live):
+    live.writer.execute("BEGIN")
+    for number in range(1, 70):
+        live.writer.execute(f"SAVEPOINT s; SELECT FROM t WHERE id = {number} FOR SHARE")
+    live.writer.execute(CHANGES["update"])
+    live.write_wal()
+    live.scan().check(cached=0)
+    live.writer.execute("COMMIT")
+    live.write_wal()
+    live.served(but=1)
+
+
+def test_paused_replay_holds_nobody_up(live):
+    live.fill()
+    live.reader.execute("SELECT pg_wal_replay_pause()")
+    wait_until(lambda: live.reader.value("SELECT pg_get_wal_replay_pause_state()") == "paused", "the pause")
+    live.writer.execute(CHANGES["update"])
+    live.served()
+    live.reader.execute("SELECT pg_wal_replay_resume()")
+    live.write_wal()
+    live.await_patch()
+    live.served()
+
+
+@pytest.mark.parametrize("omission", ["none", "wal_bracket"])
+def test_replay_prunes_in_the_middle_of_a_direct_read(live, omission):
+    live.reader.set({"millrace.use_cache": "off"})
+    live.flush()
+    live.omit(omission)
+    with live.paused("mid_page") as run:
+        live.move_tuples()
+        live.write_wal()
+        live.flush()
+    assert run.check(direct=BLOCKS - 1, bounced=1) if omission == "none" else run.wrong_rows
+
+
+def test_promotion(live, cluster, connect):
+    with cluster.standby() as standby:
+        standby.catch_up()
+        live.read_on(connect(standby))
+        live.fill()
+        live.writer.execute(f"BEGIN; {CHANGES['delete']}")
+        live.write_wal()
+        standby.promote()
+        live.writer = live.admin = connect(standby)
+        live.writer.execute(CHANGES["update"])
+        assert live.scan().check().journal_fallback
+        wait_until(lambda: live.scan().check().cached == BLOCKS, "the cache")
+        live.writer.execute(CHANGES["insert"])
+        live.await_patch()
+        live.served()
