@@ -5,9 +5,7 @@
 #include "extension/executor/demand.h"
 #include "extension/executor/filler.h"
 #include "extension/executor/nodes.h"
-#include "extension/journal/follower.h"
 #include "extension/journal/journal.h"
-#include "extension/journal/keeper.h"
 #include "extension/pg/settings.h"
 #include "extension/planner/hooks.h"
 #include "extension/stages/query_node.h"
@@ -15,6 +13,8 @@
 #include "extension/stats/history.h"
 #include "extension/stats/progress.h"
 #include "extension/stats/totals.h"
+#include "extension/upkeep/follower.h"
+#include "extension/upkeep/keeper.h"
 
 extern "C" {
 #include "miscadmin.h"

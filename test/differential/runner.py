@@ -30,7 +30,7 @@ class Report:
 
     def __str__(self) -> str:
         keys = ["in the engine", "errors", "aggregated", "joined", "pruned", "sieved", "whole", "given up"]
-        keys += ["rechecked", "direct", "cached", "with rows"]
+        keys += ["rechecked", "direct", "cached", "fresh", "with rows"]
         return f"{self.counts['queries']} queries: " + ", ".join(f"{self.share(key):.0%} {key}" for key in keys)
 
 
@@ -67,6 +67,7 @@ def _settings(random: Random) -> dict[str, object]:
         "millrace.chunk_size": random.choice(("8kB", "32kB", "1MB", "16MB")),
         "millrace.work_mem": random.choice(("64kB", "16MB", "16MB")),
         "millrace.transport": random.choice(("auto", "auto", "buffered", "direct")),
+        "millrace.use_journal": random.random() < 0.8,
         "timezone": random.choice(ZONES),
         "millrace.test_head_start": random.choice((0, 0, 0, 0, 0, 1, 5)),
         "jit": random.random() < 0.02,
@@ -93,6 +94,7 @@ def _check(db: Session, query: Query, settings: dict[str, object], counts: Count
             "rechecked": plan.rechecked,
             "direct": plan.direct,
             "cached": plan.cached,
+            "fresh": plan.fresh,
         }
         counts.update(key for key, holds in facts.items() if holds)
     db.set({"max_parallel_workers_per_gather": 0, "jit": False})

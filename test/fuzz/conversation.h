@@ -50,6 +50,7 @@ class Conversation {
     insist(reply.status == Status::kFailed || (reply.verb == request.verb && reply.index == request.index),
            "a reply is about its request");
     if (reply.verb == Verb::kHello && reply.status == Status::kOk) number_ = reply.value;
+    if (reply.verb == Verb::kListRanges) std::memcpy(&listed_, connection_.control().data, sizeof listed_);
     return reply;
   }
 
@@ -86,6 +87,18 @@ class Conversation {
     }
   }
 
+  // For the range that has just been listed, since no mutation could guess its serial. The tuple is the table's first.
+  void fill_patch(const Message& message) {
+    const kernels::Page page{heap_.bytes.data(), heap_.block_size};
+    const Word tuple = page.lines() > 0 ? page.tuple(page.line(0)) : kUnfit;
+    const uint32_t size = is_special(tuple) ? 0 : size_of(tuple);
+    const std::string head =
+        image_of(RangePatch{listed_.serial, listed_.lineage, listed_.first, message.lsn, message.count}) +
+        image_of(PatchedRow{message.first, size});
+    uint8_t* rest = std::ranges::copy(head, connection_.control().data).out;
+    if (size > 0) std::copy_n(bytes_of(tuple).data, size, rest);
+  }
+
   void fill_mailbox(const Message& message) {
     const QueryInput& query = input_.query;
     connection_.control().program = message.verb == Verb::kBeginSieve ? query.sieve_program : query.program;
@@ -97,6 +110,12 @@ class Conversation {
     chunk.first = message.first;
     chunk.count = message.count;
     chunk.lsn = message.lsn;
+    chunk.follows = message.tracking != 0;
+    chunk.terms = {{message.tracking, 0, 0},
+                   0,
+                   static_cast<uint8_t>(message.tracking & 2),
+                   static_cast<uint8_t>(message.tracking & 4)};
+    if (message.verb == Verb::kPatch) fill_patch(message);
     std::memcpy(&chunk.may_fill, &message.may_fill, sizeof chunk.may_fill);
     std::memcpy(&chunk.wants_trial, &message.wants_trial, sizeof chunk.wants_trial);
     chunk.host_buffer = message.host_buffer;
@@ -117,6 +136,7 @@ class Conversation {
   Connection connection_;
   engine::Descriptor file_;
   uint64_t number_ = 0;
+  RangeNote listed_{};
 };
 
 }  // namespace millrace::test

@@ -135,8 +135,8 @@ void StageInput::describe(Tape& tape) {
 
 void ConversationInput::describe(Tape& tape) {
   tape.list(messages, 32, [&](Message& m) {
-    tape.fields(m.verb, m.flags, m.index, m.value, m.first, m.count, m.lsn, m.may_fill, m.wants_trial, m.host_buffer,
-                m.direct, m.host, m.cached, m.whole, m.choice);
+    tape.fields(m.verb, m.flags, m.index, m.value, m.first, m.count, m.lsn, m.tracking, m.may_fill, m.wants_trial,
+                m.host_buffer, m.direct, m.host, m.cached, m.whole, m.choice);
   });
   // Not the path, which the engine would look at, nor TestOrders, which a release ignores.
   tape.fields(scan.block_count, scan.segment_blocks, scan.map_page_blocks, scan.transport, scan.checksums,

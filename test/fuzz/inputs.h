@@ -69,6 +69,7 @@ struct Message {
   uint8_t cached = 0;
   uint8_t whole = 0;
   uint8_t choice = 0;  // among the things of its verb in StageInput
+  uint8_t tracking = 0;
 };
 
 // What the verbs of stages find in the mailbox.

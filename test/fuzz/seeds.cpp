@@ -137,7 +137,10 @@ void save_conversation(const QueryInput& query, TransportKind transport) {
   fill.whole = 0b111;
   Message cached = chunk;
   cached.cached = fill.whole;
-  said.insert(said.end(), {{Verb::kBeginScan, Message::kKnownValue}, read, fill, {Verb::kReload}, cached});
+  fill.tracking = cached.tracking = 1;
+  const Message begin{Verb::kBeginScan, Message::kKnownValue};
+  const Message patch{.verb = Verb::kPatch, .value = 1, .first = 1, .count = 1};
+  said.insert(said.end(), {begin, read, fill, {Verb::kListRanges}, patch, begin, {Verb::kReload}, cached});
   said.insert(said.end(), {{Verb::kListCache}, {Verb::kLeave}, {Verb::kCountGroupTables}});
   if (query.job.holds_groups != 0) said.insert(said.end(), {{Verb::kCountGroups}, {Verb::kBeginSieve}, {Verb::kSift}});
   said.insert(said.end(), {{Verb::kDrain}, {Verb::kEvict}});

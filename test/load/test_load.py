@@ -2,6 +2,7 @@ from collections import Counter
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 from threading import Event
 
@@ -27,7 +28,7 @@ class Footprint:
 
 
 class Load:
-    def __init__(self, stack, new_cluster, mode, connections):
+    def __init__(self, stack, new_cluster, mode, connections, cached_share=0.8, on_standby=False):
         self.server = new_cluster(
             {
                 "millrace.cache_size": CACHE_SIZES[mode],
@@ -41,7 +42,9 @@ class Load:
         self.admin = stack.enter_context(Session(self.server))
         create_tables(self.admin)
         self.engine = self.server.engine_pid()
-        self.readers = [Reader(self.server, n) for n in range(connections)]
+        feedback = {"hot_standby_feedback": "on", "max_standby_streaming_delay": -1}
+        read = stack.enter_context(self.server.standby(feedback)) if on_standby else self.server
+        self.readers = [Reader(read, n, cached_share) for n in range(connections)]
         self.clients = self.readers + [Writer(self.server, n) for n in range(WRITERS)]
         for client in self.clients:
             stack.enter_context(client.db)
@@ -78,7 +81,7 @@ class Load:
 @pytest.fixture
 def start(new_cluster):
     with ExitStack() as stack:
-        yield lambda mode, connections: Load(stack, new_cluster, mode, connections)
+        yield partial(Load, stack, new_cluster)
 
 
 def test_scans_beside_writers_and_autovacuum(start, pytestconfig, capsys):
@@ -108,6 +111,18 @@ def test_scans_beside_writers_and_autovacuum(start, pytestconfig, capsys):
     warm, last = footprints[1], footprints[-1]
     assert last.engine_files <= warm.engine_files and last.backend_files <= warm.backend_files
     assert last.engine_mb <= warm.engine_mb * 1.1 + 32 and last.backend_mb <= warm.backend_mb + 1
+
+
+@pytest.mark.parametrize("on_standby", [False, True], ids=["primary", "standby"])
+def test_the_cache_serves_beside_writers(start, pytestconfig, capsys, on_standby):
+    load = start("warm", 6, cached_share=1, on_standby=on_standby)
+    violations = load.run(pytestconfig.getoption("seconds"))
+    assert not violations, "\n\n".join(violations[:5])
+    counts = load.counts()
+    share = counts["cached"] / sum(counts[route] for route in ("direct", "host", "bounced", "cached"))
+    with capsys.disabled():
+        print(f"\n{share:.1%} of the blocks were cached: {dict(counts)}")
+    assert share > 0.95 and counts["in the engine"] == counts["queries"]
 
 
 def test_the_invariant_fails_without_the_caches_lsn_check(start):

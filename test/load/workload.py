@@ -14,7 +14,7 @@ TABLES = [f"accounts_{n}" for n in range(4)]
 ROWS = 100_000
 BRANCHES = 16
 WRITERS = 4
-# The writers spend this long on one table. Autovacuum then settles it, and it can be cached until their next visit.
+# The writers spend this long on one table. Autovacuum then settles it, and it is read directly until their next visit.
 TURN_SECONDS = 3
 
 _SCHEMA = f"""
@@ -82,7 +82,7 @@ class Writer:
     """Keeps to branches of its own, so that it waits for no other writer."""
 
     def __init__(self, server: Cluster, number: int) -> None:
-        self.db = Session(server, OFF)
+        self.db = Session(server, {**OFF, "synchronous_commit": number % 2 == 0})
         self.tally = Tally()
         self._number = number
         self._random = random.Random(f"writer {number}")
@@ -106,8 +106,9 @@ class Writer:
 class Reader:
     """Stops everybody at its first violation."""
 
-    def __init__(self, server: Cluster, number: int) -> None:
+    def __init__(self, server: Cluster, number: int, cached_share: float) -> None:
         self.db = Session(server, FORCED | PARALLEL)
+        self._cached_share = cached_share
         self.tally = Tally()
         self._random = random.Random(f"reader {number}")
 
@@ -123,7 +124,7 @@ class Reader:
         self.db.set(
             {
                 "max_parallel_workers_per_gather": 2 if self._random.random() < 0.05 else 0,
-                "millrace.use_cache": self._random.random() < 0.8,
+                "millrace.use_cache": self._random.random() < self._cached_share,
             }
         )
         self.db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")

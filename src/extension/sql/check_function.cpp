@@ -4,6 +4,7 @@
 
 #include "extension/client/board.h"
 #include "extension/client/link.h"
+#include "extension/journal/journal.h"
 #include "extension/pg/pool.h"
 #include "extension/pg/set_result.h"
 #include "extension/pg/settings.h"
@@ -195,8 +196,8 @@ class Check {
     if (table.visible >= kEnoughVisible * table.blocks || IsCatalogRelationOid(table.oid)) return;
     const char* name = DatumGetCString(DirectFunctionCall1(regclassout, ObjectIdGetDatum(table.oid)));
     warning({"visibility", name},
-            psprintf("only %u of its %u blocks are all-visible, and the others can be neither read directly nor cached",
-                     table.visible, table.blocks),
+            psprintf("only %u of its %u blocks are all-visible, and the others %s", table.visible, table.blocks,
+                     journal::is_on() ? "cannot be read directly" : "can be neither read directly nor cached"),
             psprintf("Run VACUUM %s. If this recurs, lower its autovacuum_vacuum_scale_factor and "
                      "autovacuum_vacuum_insert_scale_factor.",
                      name));

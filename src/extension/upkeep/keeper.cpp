@@ -1,8 +1,8 @@
-#include "extension/journal/keeper.h"
+#include "extension/upkeep/keeper.h"
 
 #include "extension/journal/journal.h"
-#include "extension/journal/upkeep.h"
 #include "extension/pg/worker.h"
+#include "extension/upkeep/patches.h"
 
 extern "C" {
 #include "access/relation.h"

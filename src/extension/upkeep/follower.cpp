@@ -1,10 +1,10 @@
-#include "extension/journal/follower.h"
+#include "extension/upkeep/follower.h"
 
 #include "extension/client/board.h"
 #include "extension/journal/journal.h"
-#include "extension/journal/keeper.h"
 #include "extension/pg/settings.h"
 #include "extension/pg/worker.h"
+#include "extension/upkeep/keeper.h"
 
 extern "C" {
 #include "access/xact.h"

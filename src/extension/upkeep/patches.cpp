@@ -1,4 +1,4 @@
-#include "extension/journal/upkeep.h"
+#include "extension/upkeep/patches.h"
 
 #include "extension/executor/fill.h"
 #include "extension/journal/journal.h"
