@@ -35,7 +35,7 @@ struct RangePatch {
   uint64_t serial;
   Lineage from;
   uint32_t first;
-  uint32_t version;
+  uint32_t version;  // 0 gives the range up
   uint64_t rows;
 };
 

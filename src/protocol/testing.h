@@ -28,7 +28,8 @@ enum class Omission : uint8_t {
   kFloor,
   kTracking,
   kFilledAt,
-  kWalBracket
+  kWalBracket,
+  kLaterPages
 };
 
 enum class Fault : uint8_t { kNone, kDeviceError, kDeviceMemory, kReadError, kShortRead, kHang };

@@ -1,5 +1,7 @@
 """The moves that the journal's races share."""
 
+import os
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -17,6 +19,19 @@ SETTINGS = {
     "wal_buffers": "1MB",
     "max_prepared_transactions": 2,
 }
+
+
+@contextmanager
+def stopped(db: Session, backend_type: str) -> Iterator[None]:
+    """It is stopped while it sleeps, and so holds no lock."""
+    asleep = "SELECT pid FROM pg_stat_activity WHERE backend_type = %s AND wait_event_type = 'Activity'"
+    wait_until(lambda: db.rows(asleep, [backend_type]), f"the {backend_type} to sleep")
+    pid = int(db.value("SELECT pid FROM pg_stat_activity WHERE backend_type = %s", [backend_type]))
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
 class Live(Race):

@@ -64,6 +64,18 @@ def test_scans_do_without_a_keeper(live):
         wait_until(lambda: live.scan().check().cached == BLOCKS, "a scan to fill it again")
 
 
+@pytest.mark.parametrize("chunk_size", ["8MB", "1MB"])
+def test_a_range_that_cannot_be_filled_again_is_given_up(live, chunk_size):
+    live.grow(1000, 40000)
+    live.reader.set({"millrace.chunk_size": chunk_size})
+    live.fill()
+    with live.halted("keeper"):
+        live.writer.execute("DELETE FROM t WHERE id > 5000")
+        live.vacuum()
+    live.await_patch()
+    recovers(live)
+
+
 def test_the_wal_is_recycled_beneath_the_follower(live_on):
     live = live_on({"min_wal_size": "32MB"})
     live.fill()
@@ -150,3 +162,18 @@ def test_a_keeper_leaves_a_database_that_is_wanted(cluster):
         db.execute("DELETE FROM t WHERE n = 1")
         wait_until(lambda: db.rows(f"SELECT {WORKER.format('keeper')} AND datname = 'busy'"), "a keeper")
     cluster.psql("SET statement_timeout = '3s'; CREATE DATABASE copied TEMPLATE busy; DROP DATABASE busy")
+
+
+def test_an_owner_may_drop_a_database_by_force(cluster):
+    cluster.create_database("owned")
+    cluster.psql("CREATE ROLE owner LOGIN; ALTER DATABASE owned OWNER TO owner")
+    with Session(cluster, database="owned") as db:
+        db.execute("CREATE TABLE t AS SELECT generate_series(1, 999) AS n")
+        db.execute("SELECT millrace_prewarm('t')")
+        db.execute("DELETE FROM t WHERE n = 1")
+        wait_until(lambda: db.rows("SELECT FROM pg_stat_millrace_journal_tables WHERE bytes > pending"), "a change")
+        wait_until(lambda: db.rows("SELECT FROM pg_stat_millrace_journal_tables WHERE pending = 0"), "a patch")
+    clients = "SELECT count(*) FROM pg_stat_activity WHERE datname = 'owned' AND backend_type = 'client backend'"
+    wait_until(lambda: cluster.psql(clients) == "0", "the superuser to leave")
+    with Session(cluster, user="owner") as db:
+        db.execute("DROP DATABASE owned WITH (FORCE)")

@@ -7,6 +7,7 @@ import pytest
 from harness.cluster import wait_until
 from harness.pause import PAUSES, PausedScan
 from harness.session import PARALLEL
+from journal.staging import stopped
 from races.staging import BLOCKS, CHANGES, ROWS, TARGET, TOTALS
 
 
@@ -33,10 +34,9 @@ def test_an_asynchronous_commit(live, omission):
     live.omit(omission)
     live.writer.set({"synchronous_commit": "off"})
     unwritten = "SELECT FROM pg_current_wal_insert_lsn() AS lsn WHERE lsn > pg_current_wal_lsn()"
-    with live.halted("follower"):
-        # The first wakes the WAL writer, if that sleeps.
-        wait_until(lambda: live.writer.execute("SELECT txid_current()") or live.admin.rows(unwritten), "lazy commits")
+    with live.halted("follower"), stopped(live.admin, "walwriter"):
         live.writer.execute(CHANGES["update"])
+        assert live.admin.rows(unwritten)
         judge(live.scan(), omission, cached=BLOCKS - 1)
 
 
@@ -46,7 +46,7 @@ def test_its_own_changes(live, omission, in_workers):
     live.fill()
     live.omit(omission)
     live.reader.set({**PARALLEL, "parallel_leader_participation": "off"} if in_workers else {})
-    with live.halted("follower"):
+    with live.halted("follower"), stopped(live.admin, "walwriter"):
         live.reader.execute(f"BEGIN; {CHANGES['update']}")
         run = live.scan(TOTALS)
     judge(run, omission, cached=BLOCKS - 1)
@@ -119,6 +119,28 @@ def test_a_fill_that_is_newer_than_the_snapshot(live):
         live.admin.execute("SELECT millrace_evict('t')")
         live.fill_elsewhere()
         live.served(but=1)
+
+
+@without("later_pages")
+def test_an_old_snapshot_adds_no_column_to_a_newer_range(live, omission):
+    live.fill("SELECT id FROM t")
+    live.omit(omission)
+    with live.old_snapshot():
+        live.writer.execute(CHANGES["update"])
+        live.await_patch()
+        live.admin.execute("SELECT millrace_evict('t'), millrace_prewarm('t', '{id}')")
+        live.scan().check(cached=0)
+    judge(live.scan(), omission, cached=0)
+
+
+def test_a_write_to_another_table_is_not_flushed(live):
+    live.writer.execute(CHANGES["update"])
+    live.fill()
+    live.reader.execute("CREATE TABLE log (n int)")
+    with live.halted("follower"), stopped(live.admin, "walwriter"):
+        live.reader.execute("BEGIN; INSERT INTO log VALUES (1)")
+        live.served()
+        assert live.reader.value("SELECT pg_current_wal_insert_lsn() > pg_current_wal_lsn()") == "t"
 
 
 @without("filled_at")

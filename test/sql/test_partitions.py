@@ -126,10 +126,12 @@ def test_a_late_plan_makes_only_the_rows_that_are_fetched(db):
         CREATE SEQUENCE calls;
         CREATE FUNCTION first_row() RETURNS void LANGUAGE plpgsql AS $$
         DECLARE found record;
-        BEGIN SELECT nextval('calls'), to_hex(v), count(*) INTO found FROM events GROUP BY 2 ORDER BY 2; END $$;
-        SELECT first_row(); DISCARD PLANS; SELECT first_row()""")
+        BEGIN SELECT nextval('calls'), to_hex(v), count(*) INTO found FROM events GROUP BY 2 ORDER BY 2; END $$""")
+    db.execute("SELECT first_row(); DISCARD PLANS; SELECT first_row()")
     db.execute("BEGIN ISOLATION LEVEL SERIALIZABLE; SET auto_explain.log_nested_statements = on")
-    plan = db.traced("SELECT first_row()")[1]
+    plans = db.watch_plans()
+    db.execute("SELECT first_row()")
+    plan = plans[-1]
     assert is_planned_late(plan) and "serializable" in plan.excuse and db.value("SELECT currval('calls')") == "3"
 
 

@@ -51,7 +51,6 @@ class Cache {
     Memory allocate(size_t size);
     // An entry that it has already is replaced only by one with more of its values expanded.
     void insert(const Range& range, Origin origin);
-    void drop(uint32_t first);
 
    private:
     friend Cache;

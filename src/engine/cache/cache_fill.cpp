@@ -269,7 +269,6 @@ std::vector<uint32_t> missing_columns(const Range& range, const Program& program
 
 std::optional<Range> fill_range(const Filling& filling, RangeRows rows, const FillTerms& terms,
                                 std::vector<kernels::PageRef> pages, uint32_t block_size) {
-  const uint32_t first = rows.first;
   auto admitted = filling.cache.admit(rows, terms);
   if (!admitted) return std::nullopt;
   Range& range = admitted->first;
@@ -285,8 +284,6 @@ std::optional<Range> fill_range(const Filling& filling, RangeRows rows, const Fi
   Filler filler(filling, (are_later ? *range.rows : rows).first_rows.back(), missing);
   const bool is_filled =
       filler.run(range, origin, [&] { return filler.list_rows(range, std::move(rows), pages, block_size, are_later); });
-  // Or it would be tried again and again.
-  if (!is_filled && terms.renews != 0) filling.cache.drop(first);
   return is_filled && !are_later ? std::optional(std::move(range)) : std::nullopt;
 }
 

@@ -185,6 +185,10 @@ std::optional<std::pair<Range, Cache::Origin>> Cache::View::admit(RangeRows& row
   const auto found = table_->ranges.find(rows.first);
   const Range* there = found != table_->ranges.end() ? &found->second : nullptr;
   if (there != nullptr && (!is_quiet || there->widenings > 0 || !there->rows->same_rows(rows))) {
+    // A snapshot that is older than the range would leave blanks in rows that are still there.
+    if (is_followed && there->lineage.tracking == terms.lineage.tracking &&
+        terms.lineage.version < there->lineage.filled_at && !scan_.test.omits(Omission::kLaterPages))
+      return std::nullopt;
     if (is_followed && can_widen(*there, rows, terms)) return std::pair(in_program_order(*there), Origin::kLaterPages);
     there = nullptr;
   }
@@ -198,11 +202,6 @@ Memory Cache::View::allocate(size_t size) {
   Memory memory = cache_.allocate(size, stale_before_);
   if (!memory) full_ = true;
   return memory;
-}
-
-void Cache::View::drop(uint32_t first) {
-  const std::lock_guard lock(cache_.mutex_);
-  if (const auto found = table_->ranges.find(first); found != table_->ranges.end()) cache_.erase(*table_, found);
 }
 
 // Null if the range is out of date.

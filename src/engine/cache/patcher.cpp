@@ -182,7 +182,7 @@ void patch_ranges(Cache& cache, const Control& control, uint64_t count, uint32_t
       const Changes changes = read_changes(message, patch.rows, block_size);
       const std::optional<Range> range = cache.range_for(table, patch);
       if (!range) continue;
-      results.push_back({patch, range->overlay, false});
+      results.push_back({patch, range->overlay, patch.version == 0});
       if (changes.rows.empty()) continue;
       results.back().overlay = Patcher(cache, *range, block_size, lane).apply(changes);
       results.back().is_lost = !results.back().overlay;

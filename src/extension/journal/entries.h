@@ -84,7 +84,7 @@ class Entries {
     }
   }
 
-  // epoch_of(xid) may be kUnsettled.
+  // epoch_of(xid) may be kUnsettled, and may put the xid's parent in its place.
   template <class EpochOf>
   void settle(EpochOf epoch_of) {
     if (!std::exchange(has_unsettled_, false)) return;

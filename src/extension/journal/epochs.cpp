@@ -8,7 +8,10 @@ extern "C" {
 #include "access/transam.h"
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "pgstat.h"
+#include "storage/lmgr.h"
 #include "storage/lwlock.h"
+#include "utils/rel.h"
 #include "utils/timestamp.h"
 }
 
@@ -50,6 +53,7 @@ Moment Moment::of(Snapshot snapshot) {
                         add);
   add(GetTopTransactionIdIfAny());
   std::ranges::sort(running);
+  running.truncate(std::ranges::unique(running).begin() - running.begin());
   return {widen(snapshot->xmin), widen(snapshot->xmax), running};
 }
 
@@ -59,16 +63,23 @@ bool Moment::covers(const Moment& other) const {
                                std::span(running.begin(), std::ranges::lower_bound(running, other.xmax)));
 }
 
-void write_for(const Moment& moment, const std::optional<Epoch>& epoch) {
+void write_for(const Moment& moment, const std::optional<Epoch>& epoch, bool with_own_changes) {
   if (RecoveryInProgress() || next_record().position <= written_end().position) return;
   const TestOrders test = settings::test_orders();
-  if (TransactionIdIsValid(GetTopTransactionIdIfAny()) && !test.omits(Omission::kOwnFlush)) {
+  if (with_own_changes && !test.omits(Omission::kOwnFlush)) {
     // A worker does not know how far its leader has written.
     IsParallelWorker() ? write_all() : write_up_to(XactLastRecEnd);
   }
   if (test.omits(Omission::kCommitFlush)) return;
   const std::optional<XLogRecPtr> commit = epoch ? last_lazy_commit(moment, epoch->moment) : std::nullopt;
   commit ? write_up_to(*commit) : write_all();
+}
+
+// Some extensions let go of their locks early, and the statistics may be off.
+bool may_have_written(Relation table) {
+  return TransactionIdIsValid(GetTopTransactionIdIfAny()) &&
+         (IsParallelWorker() || CheckRelationLockedByMe(table, RowExclusiveLock, true) || !pgstat_track_counts ||
+          (table->pgstat_info != nullptr && table->pgstat_info->trans != nullptr));
 }
 
 bool Epochs::has(uint32_t number) const {

@@ -28,7 +28,9 @@ struct Epoch {
 };
 
 // Sees to it that the WAL's files have every record whose effect the snapshot sees. It covers that epoch.
-void write_for(const Moment& moment, const std::optional<Epoch>& epoch);
+void write_for(const Moment& moment, const std::optional<Epoch>& epoch, bool with_own_changes);
+// Whether this transaction may have changed the table.
+bool may_have_written(Relation table);
 
 // The caller holds the journal's lock.
 class Epochs {

@@ -1,15 +1,19 @@
 #include "extension/pg/worker.h"
 
 extern "C" {
+#include "access/htup_details.h"
 #include "access/relation.h"
+#include "access/xact.h"
 #include "catalog/pg_database.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/interrupt.h"
 #include "storage/latch.h"
 #include "storage/lmgr.h"
+#include "storage/proc.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
+#include "utils/syscache.h"
 }
 
 namespace millrace {
@@ -33,6 +37,12 @@ void connect_worker(Oid database) {
   BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
   SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
   SetConfigOption("millrace.use_cache", "on", PGC_SUSET, PGC_S_OVERRIDE);
+  if (!OidIsValid(database)) return;
+  // This decides only who may end the process, as DROP DATABASE WITH (FORCE) does.
+  StartTransactionCommand();
+  if (HeapTuple row = SearchSysCacheCopy1(DATABASEOID, ObjectIdGetDatum(database)))
+    MyProc->roleId = reinterpret_cast<Form_pg_database>(GETSTRUCT(row))->datdba;
+  CommitTransactionCommand();
 }
 
 void rest_worker(int milliseconds, settings::Halt kind) {

@@ -23,10 +23,10 @@ TableId table_of(const Logged& each) { return each.change.table; }
 
 }  // namespace
 
-Catchup::Catchup(Snapshot snapshot, std::span<const TableId> tables, uint64_t blocks)
-    : moment_(journal::Moment::of(snapshot)), tables_(tables), fallback_(find_epoch(blocks)) {}
+Catchup::Catchup(Snapshot snapshot, std::span<const TableId> tables, uint64_t blocks, bool has_written)
+    : moment_(journal::Moment::of(snapshot)), tables_(tables), fallback_(find_epoch(blocks, has_written)) {}
 
-Fallback Catchup::find_epoch(uint64_t blocks) {
+Fallback Catchup::find_epoch(uint64_t blocks, bool has_written) {
   std::optional<journal::Epoch> found;
   bool is_following = false;
   const bool is_running = with_journal(LW_SHARED, [&](const Journal& journal) {
@@ -36,7 +36,7 @@ Fallback Catchup::find_epoch(uint64_t blocks) {
     return journal.follower != nullptr;
   });
   if (!is_running) return Fallback::kDown;
-  journal::write_for(moment_, found);
+  journal::write_for(moment_, found, has_written);
   // The follower makes no epochs while it has no table.
   if (!is_following || !found) {
     with_journal(LW_EXCLUSIVE, [&](Journal& journal) {

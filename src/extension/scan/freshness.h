@@ -9,7 +9,7 @@ namespace millrace {
 // What the tables of a scan share. It allocates in the memory context that is current when it is made.
 class Catchup {
  public:
-  Catchup(Snapshot snapshot, std::span<const TableId> tables, uint64_t blocks);
+  Catchup(Snapshot snapshot, std::span<const TableId> tables, uint64_t blocks, bool has_written);
 
   journal::Fallback fallback() const { return fallback_; }
   // These are for when there is no fallback.
@@ -19,7 +19,7 @@ class Catchup {
   std::optional<std::span<const journal::Logged>> tail_of(TableId table);
 
  private:
-  journal::Fallback find_epoch(uint64_t blocks);
+  journal::Fallback find_epoch(uint64_t blocks, bool has_written);
 
   journal::Moment moment_;
   std::span<const TableId> tables_;  // in order

@@ -18,7 +18,8 @@ Freshness* Router::freshness_of(Table& table) {
                blocks += each.block_count();
              }
              std::ranges::sort(ids);
-             catchup_ = make<Catchup>(table.snapshot, ids, blocks);
+             catchup_ = make<Catchup>(table.snapshot, ids, blocks,
+                                      std::ranges::any_of(tables_, journal::may_have_written, &Table::relation));
            }
            return make<Freshness>(*catchup_, table.relation, table.block_count(), table.cached, *table.counters);
          });

@@ -7,6 +7,7 @@
 #include "extension/upkeep/keeper.h"
 
 extern "C" {
+#include "access/subtrans.h"
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/ipc.h"
@@ -49,11 +50,20 @@ void settle(Journal& journal, Snapshot snapshot, const Moment& moment) {
     return journal.epochs.newest() > last || journal.epochs.add(moment) ? last + 1 : kUnsettled;
   };
   if (!journal.epochs.oldest_that_covers(moment)) number();
-  std::pair<TransactionId, bool> seen(InvalidTransactionId, true);
+  // Only a snapshot that has overflowed looks in pg_subtrans, and here at most once for each subtransaction.
+  std::pair<TransactionId, bool> finished[256] = {};
   journal.each_table([&](Tracked& table) {
-    table.entries.settle([&](TransactionId xid) {
-      if (xid != seen.first) seen = {xid, !TransactionIdIsNormal(xid) || !XidInMVCCSnapshot(xid, snapshot)};
-      return seen.second ? number() : kUnsettled;
+    table.entries.settle([&](TransactionId& xid) {
+      if (!TransactionIdIsNormal(xid)) return number();
+      auto& [known, has_finished] = finished[xid % std::size(finished)];
+      if (known == xid) return has_finished ? number() : kUnsettled;
+      if (snapshot->suboverflowed && !TransactionIdPrecedes(xid, snapshot->xmin) &&
+          TransactionIdPrecedes(xid, snapshot->xmax)) {
+        if (const TransactionId top = SubTransGetTopmostTransaction(xid); top != xid) return xid = top, kUnsettled;
+      }
+      known = xid;
+      has_finished = !XidInMVCCSnapshot(xid, snapshot);
+      return has_finished ? number() : kUnsettled;
     });
   });
 }
@@ -63,7 +73,8 @@ void make_epoch() {
   PushActiveSnapshot(GetTransactionSnapshot());
   const Moment moment = Moment::of(GetActiveSnapshot());
   write_for(moment,
-            with_journal(LW_SHARED, [&](const Journal& journal) { return journal.epochs.newest_covered_by(moment); }));
+            with_journal(LW_SHARED, [&](const Journal& journal) { return journal.epochs.newest_covered_by(moment); }),
+            false);
   constexpr int kMostReads = 64;
   for (int reads = 0; reads < kMostReads && with_scratch_memory(read_some);) ++reads;
   with_journal(LW_EXCLUSIVE, [&](Journal& journal) { settle(journal, GetActiveSnapshot(), moment); });

@@ -88,12 +88,12 @@ bool keep_tables() {
   Link* link = due.empty() ? nullptr : Link::open();
   if (link == nullptr) return false;
   // Filling ranges again gets about half of a core.
-  const TimestampTz deadline = GetCurrentTimestamp() + USECS_PER_SEC / 20;
+  Duration allowance = std::chrono::milliseconds(50);
   for (const Due& each : due) {
     Relation relation = open_if_free(each.relation, each.table);
     if (relation == nullptr) continue;
     PushActiveSnapshot(GetTransactionSnapshot());
-    with_scratch_memory([&] { return keep_up(*link, relation, deadline), true; });
+    with_scratch_memory([&] { return keep_up(*link, relation, allowance), true; });
     PopActiveSnapshot();
     relation_close(relation, AccessShareLock);
   }

@@ -10,7 +10,6 @@ extern "C" {
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "utils/snapmgr.h"
-#include "utils/timestamp.h"
 }
 
 namespace millrace::journal {
@@ -37,7 +36,9 @@ std::optional<Vec<uint32_t>> places_in(const RangeNote& range, std::span<const E
 class PatchWriter {
  public:
   PatchWriter(Link& link, Relation relation)
-      : link_(link), relation_(relation), blocks_(RelationGetNumberOfBlocks(relation)) {}
+      : link_(link), relation_(relation), blocks_(RelationGetNumberOfBlocks(relation)) {
+    link.control().scan.table = compat::table_id(relation);
+  }
 
   // False if its rows do not fit a message.
   bool add(const RangeNote& range, uint32_t version, std::span<const uint32_t> places) {
@@ -103,13 +104,19 @@ Bitmapset* cached_attributes(Link& link, TableId table) {
   return attributes;
 }
 
-void renew(Link& link, Relation relation, Vec<RangeNote>& ranges, TimestampTz deadline) {
+// The most worn come first. One that cannot be filled is given up, or it would hold the table's entries back for ever.
+void renew(Link& link, Relation relation, Vec<RangeNote>& ranges, Duration& allowance) {
   std::ranges::sort(ranges, {}, &RangeNote::room);
-  if (ranges.empty() || ranges[0].room >= 0) return;
+  if (ranges.empty() || ranges[0].room >= 0 || allowance <= Duration::zero()) return;
   const Bitmapset* attributes = cached_attributes(link, compat::table_id(relation));
   for (const RangeNote& range : ranges) {
-    if (range.room >= 0 || GetCurrentTimestamp() > deadline) return;
+    if (range.room >= 0 || allowance <= Duration::zero()) return;
+    const auto start = std::chrono::steady_clock::now();
     with_scratch_memory([&] { return renew_range(link, relation, attributes, range.first), true; });
+    PatchWriter writer(link, relation);
+    writer.add(range, 0, {});
+    writer.flush();
+    allowance -= std::chrono::steady_clock::now() - start;
   }
 }
 
@@ -139,7 +146,8 @@ std::optional<Task> task_for(const Journal& journal, TableId id, const Moment& m
 
 }  // namespace
 
-void keep_up(Link& link, Relation relation, TimestampTz deadline) {
+void keep_up(Link& link, Relation relation, Duration& allowance) {
+  const auto start = std::chrono::steady_clock::now();
   constexpr int32_t kWornOut = -16'384;
   const TableId id = link.control().scan.table = compat::table_id(relation);
   Vec<RangeNote> ranges;
@@ -149,7 +157,7 @@ void keep_up(Link& link, Relation relation, TimestampTz deadline) {
   std::optional<Task> task =
       with_journal(LW_SHARED, [&](const Journal& journal) { return task_for(journal, id, moment, ranges); });
   if (!task) return;
-  write_for(moment, task->epoch);
+  write_for(moment, task->epoch, false);
   std::ranges::sort(task->entries, {}, [](const Entry& entry) { return std::pair(entry.block, entry.first_line); });
 
   uint32_t patched = task->epoch.number;
@@ -160,6 +168,7 @@ void keep_up(Link& link, Relation relation, TimestampTz deadline) {
                               const std::optional<Vec<uint32_t>> places = places_in(range, task->entries);
                               return places && writer.add(range, task->epoch.number, *places);
                             });
+    if (is_patched) range.lineage.version = task->epoch.number;
     if (is_patched) continue;
     range.room = kWornOut;
     patched = std::min(patched, range.lineage.version);
@@ -169,7 +178,9 @@ void keep_up(Link& link, Relation relation, TimestampTz deadline) {
     Tracked* table = journal.find(id);
     if (table != nullptr && table->tracking == task->tracking && !writer.was_refused()) table->patched = patched;
   });
-  renew(link, relation, ranges, deadline);
+  // Until those that are worn out have been filled, each turn goes through their entries again.
+  if (patched < task->epoch.number) allowance += 4 * (std::chrono::steady_clock::now() - start);
+  renew(link, relation, ranges, allowance);
 }
 
 }  // namespace millrace::journal

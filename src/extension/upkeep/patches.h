@@ -3,13 +3,11 @@
 
 #include "extension/client/link.h"
 
-extern "C" {
-#include "datatype/timestamp.h"
-}
-
 namespace millrace::journal {
 
-// Under the active snapshot. It begins no fill after the deadline.
-void keep_up(Link& link, Relation relation, TimestampTz deadline);
+using Duration = std::chrono::steady_clock::duration;
+
+// Under the active snapshot. The time of its fills comes out of the allowance, and none begins once that is spent.
+void keep_up(Link& link, Relation relation, Duration& allowance);
 
 }  // namespace millrace::journal
