@@ -15,7 +15,7 @@ struct Arena {
     if (bytes > kMaxBytes - sizeof(uint32_t)) return nullptr;
     const uint64_t padded = round_up(bytes + 1, 8);
 #ifdef __CUDA_ARCH__
-    const uint64_t at = add_together(*used, padded);
+    const uint64_t at = atomic_add(*used, padded);
 #else
     // On the CPU a run has one thread.
     const uint64_t at = *used;

@@ -1,11 +1,10 @@
 // The atomic operations of the kernels, on plain memory that a device's threads share.
+//
+// Each thread makes its own. Scans over cooperative_groups::coalesced_threads(), which could share one, lose counts and
+// hang on sm_90 with CUDA 13.0 once a warp has diverged in a loop.
 #pragma once
 
 #ifdef __CUDACC__
-#include <cooperative_groups.h>
-#include <cooperative_groups/reduce.h>
-#include <cooperative_groups/scan.h>
-
 #include <cuda/atomic>
 #endif
 #include <atomic>
@@ -53,30 +52,6 @@ MILLRACE_SHARED void atomic_max(T& target, T value) {
   while (seen < value && !Atomic<T>(target).compare_exchange_weak(seen, value, order::memory_order_relaxed)) {
   }
 #endif
-}
-
-// A GPU does the atomic operations on one address one at a time. Where all the threads of a kernel have the same
-// target, these two let one thread act for those of its warp that arrive with it.
-template <class T>
-MILLRACE_SHARED T add_together(T& target, T value) {
-#ifdef __CUDA_ARCH__
-  const auto warp = cooperative_groups::coalesced_threads();
-  const uint32_t last = warp.size() - 1;
-  const T before = cooperative_groups::exclusive_scan(warp, value);
-  return warp.shfl(warp.thread_rank() == last ? atomic_add(target, before + value) : 0, last) + before;
-#else
-  return atomic_add(target, value);
-#endif
-}
-
-template <class T>
-MILLRACE_SHARED void max_together(T& target, T value) {
-#ifdef __CUDA_ARCH__
-  const auto warp = cooperative_groups::coalesced_threads();
-  value = cooperative_groups::reduce(warp, value, cooperative_groups::greater<T>());
-  if (warp.thread_rank() != 0) return;
-#endif
-  atomic_max(target, value);
 }
 
 template <class T>

@@ -27,7 +27,7 @@ struct Input {
 
 MILLRACE_SHARED void add_position(uint32_t* set, uint32_t& count, uint32_t position) {
   atomic_or(set[position / 32], 1U << position % 32);
-  add_together(count, 1U);
+  atomic_add(count, 1U);
 }
 
 template <class Rows, class Loader>

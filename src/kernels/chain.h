@@ -184,7 +184,7 @@ struct ListChains {
   MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
     uint32_t chains = 0;
     for (uint32_t part = begin; part < end; ++part) chains += groups.begins_chain(part);
-    uint32_t* out = heads + add_together(*found, chains);
+    uint32_t* out = heads + atomic_add(*found, chains);
     for (uint32_t part = begin; part < end; ++part) {
       if (chains == end - begin || groups.begins_chain(part)) *out++ = part;
     }

@@ -20,10 +20,10 @@ struct Extremes {
     below_greatest = ~rank > below_greatest ? ~rank : below_greatest;
   }
 
-  // Any number of threads may merge at once, but those of one kernel only into the same Extremes.
+  // Any number of threads may merge at once.
   MILLRACE_SHARED void merge(Extremes other) {
-    max_together(above_least, other.above_least);
-    max_together(below_greatest, other.below_greatest);
+    atomic_max(above_least, other.above_least);
+    atomic_max(below_greatest, other.below_greatest);
   }
 
  private:

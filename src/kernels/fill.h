@@ -129,7 +129,7 @@ struct SurveyColumn {
       }
     }
     survey->extremes.merge(seen);
-    if (bytes != 0) add_together(survey->bytes, bytes);
+    if (bytes != 0) atomic_add(survey->bytes, bytes);
     if (unfit) atomic_or(survey->unfit, 1U);
     if (null && load_relaxed(survey->null) == 0) atomic_or(survey->null, 1U);
   }
@@ -224,7 +224,7 @@ struct PackBytes {
     uint64_t bytes = 0;
     for (uint32_t i = begin; i < end; ++i)
       bytes += is_special(values[i]) ? 0 : header_of(values[i]) + size_of(values[i]);
-    uint8_t* to = heap + add_together(*heap_used, bytes);
+    uint8_t* to = heap + atomic_add(*heap_used, bytes);
     for (uint32_t i = begin; i < end; ++i) {
       const Word value = packed[i] = values[i];
       if (is_special(value)) continue;

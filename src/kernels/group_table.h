@@ -43,7 +43,7 @@ struct GroupTableView {
   // A copy of Bytes that lives as long as the table, or kUnfit if there is no room.
   MILLRACE_SHARED Word keep(Word value) const {
     const uint64_t size = round_up(size_of(value), 8);
-    const uint64_t at = add_together(counters->arena_bytes, size);
+    const uint64_t at = atomic_add(counters->arena_bytes, size);
     if (at + size > arena_size) return kUnfit;
     copy_bytes(arena + at, bytes_of(value));
     return bytes_word(arena + at, size_of(value));
@@ -71,6 +71,11 @@ struct GroupTableView {
         while (same < count && is_same(shape.keys[same], key(same), stored[same])) ++same;
         if (same == count) return found - 1;
         bucket = (bucket + 1) & (bucket_count - 1);
+      } else {
+#ifdef __CUDA_ARCH__
+        // The thread that has claimed it may be of this warp.
+        __nanosleep(40);
+#endif
       }
     }
   }
@@ -126,7 +131,7 @@ struct GroupTableView {
  private:
   template <class Keys, class Key>
   MILLRACE_SHARED uint32_t add(const Keys& shape, Key key) const {
-    const uint64_t group = add_together(counters->groups, uint64_t{1});
+    const uint64_t group = atomic_add(counters->groups, uint64_t{1});
     if (group >= capacity) return kNoGroup;
     for (uint32_t i = 0; i < shape.key_count; ++i) {
       const Word value = shape.keys[i] == Shape::kWord || key(i) == kNull ? key(i) : keep(key(i));

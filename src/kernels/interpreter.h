@@ -61,7 +61,7 @@ class MatchMeter {
     if (is_spent_ || ++turns_ % kTurnsPerReport != 0) return is_spent_;
     const uint64_t matches = turns_ == kMostTurns ? work.match_budget + 1 : unreported_;
     unreported_ = 0;
-    return is_spent_ = add_together(work.counters->matches, matches) + matches > work.match_budget;
+    return is_spent_ = atomic_add(work.counters->matches, matches) + matches > work.match_budget;
   }
 
  private:

@@ -32,7 +32,7 @@ struct AdoptRows {
     for (uint32_t i = begin; i < end; ++i) kept += can_match(from + size_t{i} * stride);
     if (kept == 0) return;
 
-    Word* out = to + size_t{add_together(adoption->rows, kept)} * shape.count;
+    Word* out = to + size_t{atomic_add(adoption->rows, kept)} * shape.count;
 
     for (uint32_t i = begin; i < end; ++i) {
       const Word* row = from + size_t{i} * stride;
@@ -102,7 +102,7 @@ struct MarkKeys {
       }
       fresh += (before & bit) == 0;
     }
-    add_together(tally->present, fresh);
+    atomic_add(tally->present, fresh);
   }
 };
 
@@ -128,7 +128,7 @@ struct IndexRows {
       chained |= duplicates[row - 1] = enter(row, alone);
       distinct += duplicates[row - 1] == 0;
     }
-    add_together(tally->distinct, distinct);
+    atomic_add(tally->distinct, distinct);
     if (chained != 0 && load_relaxed(tally->has_duplicates) == 0) atomic_or(tally->has_duplicates, 1U);
   }
 

@@ -30,7 +30,7 @@ struct FinishGroups {
       chains += is_head;
       out[i] = is_head ? ChainValue{groups, value, false}.of(first + i, cells + i) : kNull;
     }
-    if (tally != nullptr) add_together(tally->chains, chains);
+    if (tally != nullptr) atomic_add(tally->chains, chains);
   }
 };
 
@@ -48,10 +48,10 @@ struct KeepGroups {
       for (uint32_t rest = marks[word], head = first + 32 * word; rest != 0; rest >>= 1, ++head) {
         // A program that is told to hurry hands back whatever it has.
         if ((rest & 1) == 0 || !groups.begins_chain(head)) continue;
-        add_together(tally->kept_chains, 1U);
+        atomic_add(tally->kept_chains, 1U);
         uint32_t length = 0;
         for (uint32_t part = head; part != kNoGroup; part = groups.next(part)) ++length;
-        uint32_t* out = kept + add_together(tally->kept_parts, length);
+        uint32_t* out = kept + atomic_add(tally->kept_parts, length);
         for (uint32_t part = head; part != kNoGroup; part = groups.next(part)) *out++ = part;
       }
     }

@@ -21,7 +21,7 @@ MILLRACE_SHARED void contend(const Batch& batch, Instruction instruction) {
     return merit >= contest.bound;
   });
   if (batch.rows.empty()) return;
-  add_together(batch.work.counters->contenders, uint64_t{batch.rows.size()});
+  atomic_add(batch.work.counters->contenders, uint64_t{batch.rows.size()});
   if (contest.is_scouting) batch.rows.keep([](uint32_t) { return false; });
 }
 

@@ -20,7 +20,7 @@ MILLRACE_SHARED_CALL Word answer_to(const Evaluation& work, uint32_t number, con
         const uint32_t i = (place - 1) % kMaxQuestionKeys;
         return i < shape.key_count && place_of_key(shape, i) == place ? keys[i] : kNull;
       });
-  if (listed == kNoGroup) add_together(work.counters->unlisted, 1U);
+  if (listed == kNoGroup) atomic_add(work.counters->unlisted, 1U);
   return kUnanswered;
 }
 

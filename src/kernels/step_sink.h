@@ -13,7 +13,7 @@ MILLRACE_SHARED void emit(const Batch& batch, Instruction instruction) {
   const Evaluation& work = batch.work;
   const uint64_t row_bytes = (batch.program.output.count + 1) * sizeof(Word);
   Word* place = batch.out(instruction.result);
-  uint64_t at = add_together(work.counters->rows, uint64_t{batch.rows.size()}) * row_bytes;
+  uint64_t at = atomic_add(work.counters->rows, uint64_t{batch.rows.size()}) * row_bytes;
   batch.rows.each_in_turn([&](uint32_t row) {
     place[row] = at + row_bytes <= work.output_size ? bytes_word(work.output + at, 0) : 0;
     if (place[row] != 0 && !work.omits_positions)
@@ -43,7 +43,7 @@ MILLRACE_SHARED void store(const Batch& batch, Instruction instruction) {
   if (is_bytes) {
     uint64_t total = 0;
     batch.rows.each([&](uint32_t row) { total += values[row] == kNull ? 0 : round_up(size_of(values[row]), 8); });
-    from_end = add_together(work.counters->bytes, total);
+    from_end = atomic_add(work.counters->bytes, total);
   }
   batch.rows.each_in_turn([&](uint32_t row) {
     Word value = values[row];

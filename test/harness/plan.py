@@ -81,9 +81,9 @@ class Plan:
         def lines(node: Node, depth: int) -> Iterator[str]:
             keys = ("Custom Plan Provider", "Relation Name", "Filter", "Actual Rows", "Actual Loops")
             counters = ("Device", "Transport", "Bounced by Kernel", "Rechecked Rows", "Backend Quals", "Pruned Groups")
-            counters += ("Fresh Rows", "Journal Fallback")
+            journal = ("Fresh Rows", "Journal Fallback")
             routes = tuple(f"{route} Blocks" for route in ("Direct", "Host", "Bounced", "Cached", "Backend"))
-            shown = {key: node[key] for key in keys + counters + routes if key in node}
+            shown = {key: node[key] for key in keys + counters + journal + routes if key in node}
             yield f"{'  ' * depth}{node['Node Type']} {json.dumps(shown)}"
             for child in node.get("Plans", []):
                 yield from lines(child, depth + 1)

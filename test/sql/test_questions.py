@@ -45,6 +45,7 @@ def db(db):
         "SELECT to_char(day, 'RM'), lpad(code, units, '.'), count(*) FROM sales GROUP BY 1, 2",
         "SELECT name, count(*) FROM sales JOIN shops ON name = 'shop ' || length(shout(note)) * 2 GROUP BY 1",
         "SELECT title_of(units), count(DISTINCT shop) FROM sales GROUP BY 1",
+        "SELECT shout(note), to_char(day, 'Mon YYYY'), sum(price) FROM sales WHERE id % 3 > 0 GROUP BY 1, 2",
     ],
 )
 def test_by_every_route(db, sql):

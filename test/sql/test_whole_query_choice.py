@@ -42,6 +42,8 @@ def waiting_report(db):
     """One that would gain only from the cache. The devices differ in how many rows that takes."""
     reports = [REPORT.format(round(1.2**power)) for power in range(20, 50)]
     waiting = [sql for sql in reports if "column cache" in (db.explain(sql, analyze=False).excuse or "")]
+    if not waiting:
+        pytest.skip("on this device no report over so small a table needs the cache to gain")
     return waiting[len(waiting) // 2]
 
 

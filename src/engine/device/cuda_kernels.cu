@@ -177,7 +177,7 @@ __global__ void for_each_item_of_several(const __grid_constant__ kernels::Severa
   const uint32_t index = blockIdx.x * blockDim.x + threadIdx.x;
   for (uint32_t i = 0; i < several.count; ++i) {
     if (index < several.passes[i].count) several.passes[i](index, index + 1);
-    // Threads that update a counter together must be in the same pass.
+    // Threads that drift into different passes would run one at a time.
     __syncwarp();
   }
 }
