@@ -131,8 +131,8 @@ def test_a_late_plan_makes_only_the_rows_that_are_fetched(db):
     db.execute("BEGIN ISOLATION LEVEL SERIALIZABLE; SET auto_explain.log_nested_statements = on")
     plans = db.watch_plans()
     db.execute("SELECT first_row()")
-    plan = plans[-1]
-    assert is_planned_late(plan) and "serializable" in plan.excuse and db.value("SELECT currval('calls')") == "3"
+    [plan] = filter(is_planned_late, plans)
+    assert "serializable" in plan.excuse and db.value("SELECT currval('calls')") == "3"
 
 
 def test_a_win_is_not_remembered_for_a_constant_that_an_index_might_serve(db):
