@@ -76,6 +76,8 @@ def test_every_form_of_applications(new_cluster, pytestconfig, encoding):
 
 def test_it_fails_without_the_caches_lsn_check(new_cluster):
     settings = {"millrace.cache_size": CACHE_SIZES["warm"], "millrace.test_omit": "cache_lsn_check"}
+    # Patches would mend most of what the omission lets through.
+    settings["millrace.journal_size"] = "0"
     # Few rounds read a stale range, and which do changes with the generator.
     runs = (
         run(new_cluster({**settings, "shared_buffers": "4MB"}), seed, 4 * ROUND, 2, use_cache=True)

@@ -128,6 +128,6 @@ def test_the_cache_serves_beside_writers(start, pytestconfig, capsys, on_standby
 def test_the_invariant_fails_without_the_caches_lsn_check(start):
     load = start("warm", 4)
     for reader in load.readers:
-        reader.db.set({"millrace.test_omit": "cache_lsn_check"})
+        reader.db.set({"millrace.test_omit": "cache_lsn_check", "millrace.use_journal": "off"})
     violations = load.run(120)
     assert violations and "only forced" in violations[0]

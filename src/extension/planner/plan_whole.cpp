@@ -7,6 +7,7 @@
 #include "extension/planner/level.h"
 #include "extension/planner/whole_cost.h"
 #include "extension/query/convert.h"
+#include "extension/query/expressions.h"
 #include "extension/stages/query_node.h"
 #include "extension/stats/history.h"
 
@@ -20,6 +21,7 @@ extern "C" {
 #include "miscadmin.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
+#include "utils/datum.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -132,8 +134,12 @@ uint64_t estimates_of(const query::WholeQuery& query, Cost cost) {
     hash = hash_combine64(hash, indexes);
     for (const Node* condition : items<Node>(indexes > 0 ? table->restrictions : NIL)) {
       if (is_plain_comparison(condition)) continue;
-      const char* text = nodeToString(condition);
-      hash = hash_bytes_extended(as<const unsigned char>(text), static_cast<int>(strlen(text)), hash);
+      query::each_node(condition, [&](const Node* node) {
+        if (const auto* value = IsA(node, Const) ? castConstNode(Const, node) : nullptr;
+            value != nullptr && !value->constisnull)
+          hash = hash_combine64(hash, datum_image_hash(value->constvalue, value->constbyval, value->constlen));
+        return true;
+      });
     }
   }
   return hash | 1;

@@ -81,6 +81,7 @@ Freshness::Freshness(Catchup& catchup, Relation relation, BlockNumber block_coun
       runs_(runs),
       counters_(counters) {
   if (catchup.fallback() != Fallback::kNone) {
+    goes_by_map_ = true;
     fall_back(catchup.fallback());
     return;
   }
@@ -95,6 +96,7 @@ Freshness::Freshness(Catchup& catchup, Relation relation, BlockNumber block_coun
     Tracked* table = journal.find(id_);
     if (table == nullptr) return Fallback::kGap;
     table->used_at = GetCurrentTimestamp();
+    goes_by_map_ = table->tracking == 0 && table->used_at < table->paused_until;
     if (table->tracking != 0) gather(*table, *tail);
     const auto lost =
         std::ranges::find_if(runs, [&](const CachedRun& run) { return is_followed(run) && !vouches_for(run); });
@@ -103,6 +105,7 @@ Freshness::Freshness(Catchup& catchup, Relation relation, BlockNumber block_coun
       return table->ended_by == Fallback::kOverflow ? table->ended_by : Fallback::kGap;
     return lost->lineage.version < floor_ ? Fallback::kGap : Fallback::kOldSnapshot;
   });
+  goes_by_map_ |= reason == Fallback::kOldSnapshot;
   if (reason != Fallback::kNone) fall_back(reason);
 }
 
@@ -186,6 +189,7 @@ std::optional<FillTerms> Freshness::begin_fill() {
     is_known = journal.find(id_) != nullptr;
     return found;
   });
+  goes_by_map_ |= !terms || terms->lineage.tracking == 0;
   if (!terms) fall_back(Fallback::kOldSnapshot);
   if (terms && terms->lineage.tracking == 0) fall_back(is_known ? Fallback::kOverflow : Fallback::kTooManyTables);
   return terms;

@@ -39,7 +39,8 @@ class Freshness {
             Counters& counters);
 
   bool vouches_for(const CachedRun& run) const;
-  bool has_fallen_back() const { return has_fallen_back_; }
+  // Whether a fill would not be on the journal's terms either.
+  bool goes_by_map() const { return goes_by_map_; }
   // Takes the blocks first + i that have a change which the cache may lack, or the snapshot not see, out of a set.
   void remove_suspects(BlockNumber first, uint32_t count, BlockSet& blocks) const;
   // How many of these blocks are suspect only because no patch has come yet.
@@ -70,6 +71,7 @@ class Freshness {
   uint64_t* unpatched_ = nullptr;
   uint64_t first_xid_ = 0;
   bool has_fallen_back_ = false;
+  bool goes_by_map_ = false;
 };
 
 }  // namespace millrace

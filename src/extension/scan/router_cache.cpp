@@ -58,7 +58,7 @@ bool Router::is_worth_serving(const Table& table, const ChunkRequest& request, B
   const uint32_t length = range.end - range.begin;
   if (served == length) return true;
   const Freshness* freshness = table.freshness;
-  const bool goes_by_map = freshness == nullptr || freshness->has_fallen_back();
+  const bool goes_by_map = freshness == nullptr || freshness->goes_by_map();
   if (goes_by_map && served > 0 && served * 8 >= request.whole.count(range.begin, range.end) * 7) return true;
   uint32_t followed = 0;
   const auto [begin, end] = std::pair(first + range.begin, first + range.end);
