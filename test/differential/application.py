@@ -41,7 +41,12 @@ SAFE_FORMS = {
         *("{jsonb} @> {const:jsonb}", "{jsonb} ? {key}", "{jsonb} ?| {path}", "{jsonb} ?& {path}", "{jsonb} IS NULL")
         * 4,
         *(f"{{{x}}} {operator} {{{x}}}" for x in ("tags", "ints") for operator in ("&&", "@>", "<@", "=")),
-        *("{varchar} = ANY ({tags})", "{int8} <> ALL ({ints})", "{int4} = ANY ({ints})", "{int4} < ANY ({ints})"),
+        *(
+            "{varchar} = ANY ({tags}::text[])",
+            "{int8} <> ALL ({ints}::int4[])",
+            "{int4} = ANY ({ints}::int4[])",
+            "{int4} < ANY ({ints}::int4[])",
+        ),
         *(f"{{inet}} {operator} {{inet}}" for operator in ("<<", "<<=", ">>", ">>=", "&&", "<", ">=", "=")),
     ]
     * 2,
