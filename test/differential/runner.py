@@ -7,6 +7,8 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from random import Random
 
+import psycopg
+
 from differential.queries import DIMENSIONS, FACT, Queries, Query
 from differential.tables import Table
 from differential.values import USER_TYPES, ZONES
@@ -77,8 +79,19 @@ def _settings(random: Random) -> dict[str, object]:
     }
 
 
+def _restarts_workers(db: Session, query: Query) -> bool:
+    try:
+        return db.explain(query.sql, analyze=False).restarts_workers()
+    except psycopg.Error:
+        return False
+
+
 def _check(db: Session, query: Query, settings: dict[str, object], counts: Counter[str]) -> str | None:
     db.set(settings)
+    # With workers that cost nothing, the planner may start some for each row, which takes minutes.
+    if settings["max_parallel_workers_per_gather"] and _restarts_workers(db, query):
+        settings["max_parallel_workers_per_gather"] = 0
+        db.set(settings)
     forced = db.outcome(query.sql)
     counts.update({"queries": 1, "errors": int(bool(forced.sqlstate)), "with rows": int(bool(forced.rows))})
     if not forced.sqlstate:

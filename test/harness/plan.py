@@ -71,6 +71,17 @@ class Plan:
 
         return count(self.root)
 
+    def restarts_workers(self) -> bool:
+        """Whether a Gather stands where it may run again for each row of another node."""
+        return any(
+            "Workers Planned" in below
+            for node in self.nodes
+            for child in node.get("Plans", [])
+            if child["Parent Relationship"] == "SubPlan"
+            or (child["Parent Relationship"], node["Node Type"]) == ("Inner", "Nested Loop")
+            for below in _walk(child)
+        )
+
     def _executed(self) -> list[Node]:
         return [node for node in self.ours if node.get("Actual Loops")]
 
