@@ -6,32 +6,25 @@
  * bio has no segments to map, so the driver leaves our data pointer alone.
  */
 
-#include <linux/blk-mq.h>
 #include <linux/dma-mapping.h>
 #include <linux/log2.h>
-#include <linux/nvme.h>
+
 #include <linux/slab.h>
 
 #include "millrace.h"
 
-/* nvme-core exports this, but declares it in a header that is not installed. */
-void nvme_init_request(struct request *req, struct nvme_command *cmd);
-
-/* How struct nvme_request, from the same header, begins in 6.1 and 6.12. */
-struct nvme_request_head {
-	struct nvme_command *cmd;
-	union nvme_result result;
-	u8 genctr;
-	u8 retries;
-	u8 flags;
-	u16 status;
+struct run {
+	struct list_head link;
+	struct millrace_transfer transfer;
 };
 
 struct command {
 	struct list_head link;
-	struct millrace_transfer transfer;
+	struct millrace_transfer transfer; /* on the whole of the drive */
+	const struct millrace_drive *drive;
+	const struct millrace_addresses *addresses; /* set while pinned */
 	struct completion done;
-	bool failed;
+	int error;
 	__le64 *prp_list; /* NULL if two entries were enough */
 	dma_addr_t prp_list_address;
 	size_t prp_list_size;
@@ -50,10 +43,9 @@ static void fail_blocks(struct millrace_job *job,
 }
 
 /* Lists @count pages of the region, starting at @offset. */
-static int build_prp_list(struct millrace_job *job, struct command *command,
-			  u64 offset, u32 count)
+static int build_prp_list(struct command *command, u64 offset, u32 count)
 {
-	struct device *controller = job->source.controller;
+	struct device *controller = command->drive->controller;
 	/* kmalloc aligns a power of two, so the list stays within one page. */
 	size_t size = roundup_pow_of_two(count * sizeof(__le64));
 	__le64 *list = kzalloc(size, GFP_KERNEL);
@@ -64,7 +56,7 @@ static int build_prp_list(struct millrace_job *job, struct command *command,
 		return -ENOMEM;
 	for (i = 0; i < count; i++, offset += MILLRACE_PRP_SIZE)
 		list[i] = cpu_to_le64(
-			millrace_mapping_address(job->mapping, offset));
+			millrace_address_of(command->addresses, offset));
 
 	address = dma_map_single(controller, list, size, DMA_TO_DEVICE);
 	if (dma_mapping_error(controller, address)) {
@@ -91,12 +83,12 @@ static int set_data_pointer(struct millrace_job *job, struct command *command,
 		(round_up(end, MILLRACE_PRP_SIZE) - second) / MILLRACE_PRP_SIZE;
 
 	pointer->prp1 =
-		cpu_to_le64(millrace_mapping_address(job->mapping, start));
+		cpu_to_le64(millrace_address_of(command->addresses, start));
 	if (later_pages == 1) {
 		pointer->prp2 = cpu_to_le64(
-			millrace_mapping_address(job->mapping, second));
+			millrace_address_of(command->addresses, second));
 	} else if (later_pages > 1) {
-		int error = build_prp_list(job, command, second, later_pages);
+		int error = build_prp_list(command, second, later_pages);
 
 		if (error)
 			return error;
@@ -105,32 +97,35 @@ static int set_data_pointer(struct millrace_job *job, struct command *command,
 	return 0;
 }
 
-static enum rq_end_io_ret on_completion(struct request *request,
-					blk_status_t status)
+static enum rq_end_io_ret on_completion(END_IO_PARAMETERS(request, status))
 {
 	const struct nvme_request_head *nvme = blk_mq_rq_to_pdu(request);
 	struct command *command = request->end_io_data;
 
 	/* 6.12 passes BLK_STS_OK for a failure that completes in a batch. */
-	command->failed = status != BLK_STS_OK || nvme->status;
+	if (status != BLK_STS_OK || nvme->status)
+		command->error = -EIO;
 	complete(&command->done);
 	return RQ_END_IO_FREE;
 }
 
 static int command_start(struct millrace_job *job, struct command *command)
 {
-	const struct millrace_source *source = &job->source;
-	u64 pos = (get_start_sect(source->bdev) << SECTOR_SHIFT) +
-		  command->transfer.disk_pos;
+	const struct millrace_drive *drive = command->drive;
+	u64 pos = command->transfer.disk_pos;
 	struct nvme_command nvme = {};
 	struct request *request;
 	int error;
 
+	command->addresses = millrace_mapping_pin(drive->mapping);
+	if (!command->addresses)
+		return -ENODEV;
+
 	nvme.rw.opcode = nvme_cmd_read;
-	nvme.rw.nsid = cpu_to_le32(source->namespace_id);
-	nvme.rw.slba = cpu_to_le64(pos >> ilog2(source->lba_size));
+	nvme.rw.nsid = cpu_to_le32(drive->namespace_id);
+	nvme.rw.slba = cpu_to_le64(pos >> ilog2(drive->lba_size));
 	nvme.rw.length =
-		cpu_to_le16(command->transfer.length / source->lba_size - 1);
+		cpu_to_le16(command->transfer.length / drive->lba_size - 1);
 	/*
 	 * A namespace that interleaves protection information with its data
 	 * looks plain to the block layer, and would overrun the frames unless
@@ -141,8 +136,7 @@ static int command_start(struct millrace_job *job, struct command *command)
 	if (error)
 		return error;
 
-	request = blk_mq_alloc_request(bdev_get_queue(source->bdev),
-				       REQ_OP_DRV_IN, 0);
+	request = blk_mq_alloc_request(drive->disk->queue, REQ_OP_DRV_IN, 0);
 	if (IS_ERR(request))
 		return PTR_ERR(request);
 
@@ -153,55 +147,75 @@ static int command_start(struct millrace_job *job, struct command *command)
 	return 0;
 }
 
-static void command_free(struct millrace_job *job, struct command *command)
+static void command_free(struct command *command)
 {
 	if (command->prp_list) {
-		dma_unmap_single(job->source.controller,
+		dma_unmap_single(command->drive->controller,
 				 command->prp_list_address,
 				 command->prp_list_size, DMA_TO_DEVICE);
 		kfree(command->prp_list);
 	}
+	if (command->addresses)
+		millrace_mapping_unpin(command->drive->mapping);
 	kfree(command);
 }
 
-static int issue(struct millrace_dma *dma)
+static int plan_commands(void *context, struct gendisk *disk,
+			 struct millrace_transfer part)
 {
-	struct command *command = kzalloc(sizeof(*command), GFP_KERNEL);
-	int error;
+	struct millrace_dma *dma = context;
+	struct millrace_drive *drive;
+	int outcome;
 
-	if (!command)
-		return -ENOMEM;
-	command->transfer = dma->next;
-	init_completion(&command->done);
+	outcome = millrace_drive_get(&dma->job->source, disk, &drive);
+	if (!outcome)
+		outcome = millrace_region_map(dma->job->region, drive);
+	if (outcome)
+		return outcome;
+	if (!IS_ALIGNED(part.disk_pos | part.length, drive->lba_size))
+		return -EIO;
 
-	error = command_start(dma->job, command);
-	if (error) {
-		command_free(dma->job, command);
-		return error;
+	while (part.length) {
+		struct command *command = kzalloc(sizeof(*command), GFP_KERNEL);
+		u32 length = min(part.length, drive->max_transfer);
+
+		if (!command)
+			return -ENOMEM;
+		command->drive = drive;
+		command->transfer = part;
+		command->transfer.length = length;
+		init_completion(&command->done);
+		list_add_tail(&command->link, &dma->commands);
+
+		part.disk_pos += length;
+		part.frame_pos += length;
+		part.length -= length;
 	}
-	list_add_tail(&command->link, &dma->issued);
-	dma->job->commands++;
 	return 0;
 }
 
 static void flush(struct millrace_dma *dma)
 {
-	int error;
+	struct run *run;
 
 	if (!dma->next.length)
 		return;
-	error = issue(dma);
-	if (error)
-		fail_blocks(dma->job, &dma->next, error);
+	run = kmalloc(sizeof(*run), GFP_KERNEL);
+	if (run) {
+		run->transfer = dma->next;
+		list_add_tail(&run->link, &dma->runs);
+	} else {
+		fail_blocks(dma->job, &dma->next, -ENOMEM);
+	}
 	dma->next.length = 0;
 }
 
-/* The job's mapping must stay pinned until millrace_dma_finish() returns. */
 void millrace_dma_begin(struct millrace_dma *dma, struct millrace_job *job)
 {
 	dma->job = job;
 	dma->next = (struct millrace_transfer){};
-	INIT_LIST_HEAD(&dma->issued);
+	INIT_LIST_HEAD(&dma->runs);
+	INIT_LIST_HEAD(&dma->commands);
 }
 
 /* Pieces that are adjacent both on the disk and in the frames share a command.
@@ -234,15 +248,51 @@ void millrace_dma_add(struct millrace_dma *dma, struct millrace_transfer piece)
  * The driver's timeout bounds it, and turns bus mastering off before it
  * cancels.
  */
-void millrace_dma_finish(struct millrace_dma *dma)
+static void run_commands(struct millrace_dma *dma)
 {
 	struct command *command, *later;
 
-	flush(dma);
-	list_for_each_entry_safe(command, later, &dma->issued, link) {
+	list_for_each_entry(command, &dma->commands, link) {
+		int error = command_start(dma->job, command);
+
+		if (error) {
+			command->error = error;
+			complete(&command->done);
+		} else {
+			dma->job->commands++;
+		}
+	}
+	list_for_each_entry_safe(command, later, &dma->commands, link) {
 		wait_for_completion_io(&command->done);
-		if (command->failed)
-			fail_blocks(dma->job, &command->transfer, -EIO);
-		command_free(dma->job, command);
+		if (command->error)
+			fail_blocks(dma->job, &command->transfer,
+				    command->error);
+		command_free(command);
+	}
+}
+
+/* Has the drives read all that was added, at once, and waits for them. */
+void millrace_dma_finish(struct millrace_dma *dma)
+{
+	struct millrace_trace trace;
+	struct run *run, *later;
+	bool stayed;
+
+	flush(dma);
+	millrace_trace_begin(&trace, dma->job->source.bdev);
+	list_for_each_entry(run, &dma->runs, link) {
+		int outcome = millrace_trace_follow(&trace, run->transfer,
+						    plan_commands, dma);
+
+		if (outcome)
+			fail_blocks(dma->job, &run->transfer, outcome);
+	}
+	run_commands(dma);
+	stayed = millrace_trace_end(&trace);
+
+	list_for_each_entry_safe(run, later, &dma->runs, link) {
+		if (!stayed)
+			fail_blocks(dma->job, &run->transfer, -EIO);
+		kfree(run);
 	}
 }

@@ -2,12 +2,11 @@
 /*
  * Where a file's bytes are on its disk.
  *
- * The caller holds the inode lock. ext4's bmap and XFS's fiemap take it again,
- * and deadlock once a writer is queued, so each file system is asked through
- * the other call.
+ * The caller holds the inode lock, and a call that took it again would deadlock
+ * once a writer is queued. XFS has a call that does not. ext4 need not have
+ * one, so another worker makes it, and the caller can stop waiting for that.
  */
 
-#include <linux/fiemap.h>
 #include <linux/kthread.h>
 #include <linux/mman.h>
 #include <linux/sched/mm.h>
@@ -21,6 +20,12 @@
 #define PLAIN_EXTENT_FLAGS (FIEMAP_EXTENT_LAST | FIEMAP_EXTENT_MERGED)
 
 #define SCRATCH_COUNT 64
+
+/* How long a writer and a lookup may wait for each other. */
+#define PATIENCE (FIEMAP_TAKES_LOCK ? 1 : HZ / 4)
+
+/* Apart from the jobs' workers, all of which may be waiting for one. */
+static struct workqueue_struct *askers;
 
 /*
  * fiemap answers only into user memory. In a client's memory, another thread
@@ -55,27 +60,55 @@ static int first_extent(struct inode *inode, u64 pos,
 	return error ?: info.fi_extents_mapped;
 }
 
-static int find_by_fiemap(struct inode *inode, u64 pos,
-			  struct millrace_extent *extent)
+static void ask(struct work_struct *work)
 {
-	struct fiemap_extent found;
-	int count = first_extent(inode, pos, &found);
+	struct millrace_lookup *lookup =
+		container_of(work, struct millrace_lookup, work);
+
+	lookup->count =
+		first_extent(lookup->inode, lookup->pos, &lookup->found);
+	complete(&lookup->done);
+}
+
+/* An answer holds only if the caller had the lock from the question on. */
+static int ask_and_wait(struct millrace_lookup *lookup, struct inode *inode,
+			u64 pos)
+{
+	if (FIEMAP_TAKES_LOCK && rwsem_is_contended(&inode->i_rwsem))
+		return -EAGAIN;
+
+	lookup->inode = inode;
+	lookup->pos = pos;
+	queue_work(askers, &lookup->work);
+	while (!wait_for_completion_timeout(&lookup->done, PATIENCE)) {
+		if (rwsem_is_contended(&inode->i_rwsem))
+			return -EAGAIN;
+	}
+	return lookup->count;
+}
+
+static int find_by_fiemap(struct millrace_lookup *lookup, struct inode *inode,
+			  u64 pos, struct millrace_extent *extent)
+{
+	int count = ask_and_wait(lookup, inode, pos);
+	const struct fiemap_extent *found = &lookup->found;
 
 	if (count < 0)
 		return count;
 
-	if (!count || found.fe_logical > pos) {
+	if (!count || found->fe_logical > pos) {
 		extent->file_pos = pos;
-		extent->length = count ? found.fe_logical - pos : FIEMAP_WINDOW;
+		extent->length =
+			count ? found->fe_logical - pos : FIEMAP_WINDOW;
 		return 0;
 	}
-	if (pos - found.fe_logical >= found.fe_length)
+	if (pos - found->fe_logical >= found->fe_length)
 		return -EIO;
 
-	extent->file_pos = found.fe_logical;
-	extent->disk_pos = found.fe_physical;
-	extent->length = found.fe_length;
-	extent->mapped = !(found.fe_flags & ~PLAIN_EXTENT_FLAGS);
+	extent->file_pos = found->fe_logical;
+	extent->disk_pos = found->fe_physical;
+	extent->length = found->fe_length;
+	extent->mapped = !(found->fe_flags & ~PLAIN_EXTENT_FLAGS);
 	return 0;
 }
 
@@ -111,11 +144,26 @@ static bool is_addressable(const struct millrace_source *source,
 	       extent->length <= size - extent->disk_pos;
 }
 
+/* @lookup is on the stack, and serves one hold of the inode lock. */
+void millrace_lookup_begin(struct millrace_lookup *lookup)
+{
+	INIT_WORK_ONSTACK(&lookup->work, ask);
+	init_completion(&lookup->done);
+}
+
+/* Only without the lock, which an unanswered question may be waiting for. */
+void millrace_lookup_end(struct millrace_lookup *lookup)
+{
+	flush_work(&lookup->work);
+	destroy_work_on_stack(&lookup->work);
+}
+
 /*
- * Finds a run that contains @pos, and leaves @extent alone on failure. Only a
- * worker may call this, since it borrows an address space.
+ * Finds a run that contains @pos, and leaves @extent alone on failure. After
+ * -EAGAIN a writer is in the way, and this hold of the lock can find no more.
  */
-int millrace_extent_find(const struct millrace_source *source, u64 pos,
+int millrace_extent_find(const struct millrace_source *source,
+			 struct millrace_lookup *lookup, u64 pos,
 			 struct millrace_extent *extent)
 {
 	struct inode *inode = file_inode(source->file);
@@ -124,7 +172,7 @@ int millrace_extent_find(const struct millrace_source *source, u64 pos,
 
 	lockdep_assert_held(&inode->i_rwsem);
 	error = source->is_xfs ? find_by_bmap(inode, pos, &found) :
-				 find_by_fiemap(inode, pos, &found);
+				 find_by_fiemap(lookup, inode, pos, &found);
 	if (error)
 		return error;
 	if (found.mapped && !is_addressable(source, &found))
@@ -154,10 +202,17 @@ int millrace_extent_init(void)
 		return (long)address;
 	}
 	scratch = (struct fiemap_extent __user *)address;
+
+	askers = alloc_workqueue("millrace-extents", WQ_UNBOUND, 0);
+	if (!askers) {
+		mmput(scratch_mm);
+		return -ENOMEM;
+	}
 	return 0;
 }
 
 void millrace_extent_exit(void)
 {
+	destroy_workqueue(askers);
 	mmput(scratch_mm);
 }

@@ -73,6 +73,7 @@ static int job_acquire(struct millrace_job *job, struct millrace_client *client,
 		       const struct millrace_submit *request)
 {
 	u32 length = job->block_count * job->block_size;
+	struct millrace_drive *drive;
 	u32 *blocks;
 	int outcome;
 
@@ -87,11 +88,11 @@ static int job_acquire(struct millrace_job *job, struct millrace_client *client,
 		return -ENOENT;
 	if (!millrace_region_holds(job->region, job->region_offset, length))
 		return -ERANGE;
-	job->mapping = millrace_region_map(job->region, &job->source);
-	if (job->mapping == ERR_PTR(-ENOMEM))
-		return -ENOMEM;
-	if (IS_ERR(job->mapping))
-		return MILLRACE_REFUSED_REGION;
+	for_each_drive(drive, &job->source) {
+		outcome = millrace_region_map(job->region, drive);
+		if (outcome)
+			return outcome;
+	}
 
 	blocks = vmemdup_user(u64_to_user_ptr(request->blocks),
 			      job->block_count * sizeof(*blocks));

@@ -4,15 +4,8 @@
 #include <linux/miscdevice.h>
 #include <linux/module.h>
 #include <linux/slab.h>
-#include <linux/version.h>
 
 #include "millrace.h"
-
-/* A change to a file system's locking would compile, and then deadlock. */
-#if LINUX_VERSION_MAJOR != 6 || \
-	(LINUX_VERSION_PATCHLEVEL != 1 && LINUX_VERSION_PATCHLEVEL != 12)
-#error "millrace supports only Linux 6.1 and 6.12"
-#endif
 
 static int millrace_open(struct inode *inode, struct file *file)
 {
@@ -82,9 +75,12 @@ static int __init millrace_init(void)
 {
 	int error;
 
-	error = millrace_extent_init();
+	error = millrace_stack_init();
 	if (error)
 		return error;
+	error = millrace_extent_init();
+	if (error)
+		goto exit_stack;
 	error = millrace_region_init();
 	if (error)
 		goto exit_extent;
@@ -102,6 +98,8 @@ exit_region:
 	millrace_region_exit();
 exit_extent:
 	millrace_extent_exit();
+exit_stack:
+	millrace_stack_exit();
 	return error;
 }
 
@@ -111,6 +109,7 @@ static void __exit millrace_exit(void)
 	millrace_job_exit();
 	millrace_region_exit();
 	millrace_extent_exit();
+	millrace_stack_exit();
 }
 
 module_init(millrace_init);
@@ -118,4 +117,4 @@ module_exit(millrace_exit);
 
 MODULE_DESCRIPTION("Peer-to-peer reads of file blocks from NVMe to a dma-buf");
 MODULE_LICENSE("Dual MIT/GPL");
-MODULE_IMPORT_NS(DMA_BUF);
+MODULE_IMPORT_DMA_BUF();

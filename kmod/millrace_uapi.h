@@ -19,6 +19,9 @@
 #define MILLRACE_MAX_BLOCKS 4096 /* in one job */
 #define MILLRACE_MAX_JOBS 1024 /* uncollected, on one open file */
 #define MILLRACE_MAX_REGIONS 1024 /* on one open file */
+#define MILLRACE_MAX_DRIVES \
+	32 /* beneath one file system, counting each path \
+	    */
 #define MILLRACE_OFFSET_ALIGN 512
 
 /* Why a file cannot be read by DMA. */
@@ -37,9 +40,15 @@ enum millrace_refusal {
 	MILLRACE_REFUSED_METADATA = 11,
 	MILLRACE_REFUSED_ZONED = 12,
 	MILLRACE_REFUSED_REMOVED = 13,
-	/* These two depend on the job, so only a submission reports them. */
+	/* These four depend on the job, so only a submission reports them. */
 	MILLRACE_REFUSED_BLOCK_SIZE = 14,
 	MILLRACE_REFUSED_REGION = 15,
+	MILLRACE_REFUSED_BAR_FULL = 16,
+	MILLRACE_REFUSED_IOMMU = 17,
+
+	MILLRACE_REFUSED_RAID_LEVEL = 18,
+	MILLRACE_REFUSED_ARRAY_DOWN = 19,
+	MILLRACE_REFUSED_DRIVE_COUNT = 20,
 };
 
 /*
@@ -56,7 +65,10 @@ enum millrace_block_status {
 	MILLRACE_BLOCK_REFUSED = 7,
 };
 
-/* The fields after @refusal are zero unless it is MILLRACE_ELIGIBLE. */
+/*
+ * The fields after @refusal are zero unless it is MILLRACE_ELIGIBLE. Of an
+ * array, the namespace and the controller are those of its first chunk.
+ */
 struct millrace_probe {
 	__s32 fd; /* in */
 	__u32 refusal; /* enum millrace_refusal */
@@ -64,9 +76,9 @@ struct millrace_probe {
 	__u32 lba_size; /* bytes */
 	__u32 max_transfer; /* bytes in one NVMe command */
 	__u32 reserved;
-	__u64 partition_start; /* bytes into the namespace */
+	__u64 partition_start; /* bytes into @disk */
 	char controller[32]; /* "nvme0" */
-	char disk[32]; /* "nvme0n1" */
+	char disk[32]; /* "nvme0n1" or "md0" */
 	char pci_address[32]; /* "0000:01:00.0" */
 };
 
@@ -149,11 +161,11 @@ static inline const char *millrace_refusal_text(__u32 refusal)
 	case MILLRACE_REFUSED_NO_DIRECT_IO:
 		return "the file uses data journaling, inline data or fs-verity";
 	case MILLRACE_REFUSED_STACKED:
-		return "the disk is a stacked device, such as LVM or RAID";
+		return "the file is on LVM, the device mapper or another stacked disk";
 	case MILLRACE_REFUSED_MULTIPATH:
-		return "the disk uses native NVMe multipath";
+		return "the multipath namespace has no usable path";
 	case MILLRACE_REFUSED_NOT_NVME:
-		return "the disk is not an NVMe namespace";
+		return "a disk beneath the file is not an NVMe namespace";
 	case MILLRACE_REFUSED_NOT_PCI:
 		return "the controller is not run by the stock PCI NVMe driver";
 	case MILLRACE_REFUSED_METADATA:
@@ -166,8 +178,56 @@ static inline const char *millrace_refusal_text(__u32 refusal)
 		return "the block size is below the drive's LBA size";
 	case MILLRACE_REFUSED_REGION:
 		return "the region cannot be mapped for the controller";
+	case MILLRACE_REFUSED_BAR_FULL:
+		return "the device's BAR has no room for the region";
+	case MILLRACE_REFUSED_IOMMU:
+		return "the region's addresses do not pass the controller's IOMMU";
+	case MILLRACE_REFUSED_RAID_LEVEL:
+		return "the array mirrors, has parity or is being reshaped";
+	case MILLRACE_REFUSED_ARRAY_DOWN:
+		return "the array has lost a member, or is suspended";
+	case MILLRACE_REFUSED_DRIVE_COUNT:
+		return "the array has more than 32 drives";
 	default:
 		return "unknown refusal";
+	}
+}
+
+/* What an administrator can do about it. Empty if it is the caller's fault. */
+static inline const char *millrace_refusal_remedy(__u32 refusal)
+{
+	switch (refusal) {
+	case MILLRACE_REFUSED_FILESYSTEM:
+		return "move the file to ext4 or XFS";
+	case MILLRACE_REFUSED_ENCRYPTED:
+		return "move the file to a directory without fscrypt";
+	case MILLRACE_REFUSED_DAX:
+		return "mount the file system with dax=never";
+	case MILLRACE_REFUSED_NO_DIRECT_IO:
+		return "mount with data=ordered, and clear the file's attributes";
+	case MILLRACE_REFUSED_STACKED:
+	case MILLRACE_REFUSED_NOT_NVME:
+	case MILLRACE_REFUSED_RAID_LEVEL:
+	case MILLRACE_REFUSED_DRIVE_COUNT:
+	case MILLRACE_REFUSED_ZONED:
+		return "use a file system directly on an NVMe drive, or on an md RAID0 of some";
+	case MILLRACE_REFUSED_MULTIPATH:
+		return "see \"nvme list-subsys\" for the state of its paths";
+	case MILLRACE_REFUSED_NOT_PCI:
+		return "use a local drive, or GPUDirect Storage";
+	case MILLRACE_REFUSED_METADATA:
+	case MILLRACE_REFUSED_BLOCK_SIZE:
+		return "use a namespace with plain 512-byte or 4 kB sectors";
+	case MILLRACE_REFUSED_REMOVED:
+	case MILLRACE_REFUSED_ARRAY_DOWN:
+	case MILLRACE_REFUSED_REGION:
+		return "see the kernel's log";
+	case MILLRACE_REFUSED_BAR_FULL:
+		return "enable resizable BAR in the firmware, or stop the BAR's other users";
+	case MILLRACE_REFUSED_IOMMU:
+		return "boot with iommu=pt";
+	default:
+		return "";
 	}
 }
 

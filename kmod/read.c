@@ -12,12 +12,17 @@
 /* ext4, and XFS in its current format, have no blocks smaller than 1 kB. */
 #define MAX_PIECES (MILLRACE_MAX_BLOCK_SIZE / SZ_1K)
 
+/* In place of a status: the block must wait for the next hold of the lock. */
+#define POSTPONED 0
+
 /* Valid for one hold of the inode lock. */
 struct batch {
 	struct millrace_job *job;
 	struct millrace_extent extent; /* the last one looked up */
+	struct millrace_lookup lookup;
 	struct millrace_dma dma;
 	u64 file_size;
+	bool gave_way; /* to a writer */
 
 	/* The current block, whose parts need not be adjacent on the disk. */
 	struct millrace_transfer pieces[MAX_PIECES];
@@ -81,7 +86,11 @@ static u8 locate_block(struct batch *batch, u64 pos, u32 frame_pos)
 		if (pos < extent->file_pos ||
 		    pos - extent->file_pos >= extent->length) {
 			int error = millrace_extent_find(&batch->job->source,
-							 pos, extent);
+							 &batch->lookup, pos,
+							 extent);
+
+			if (error == -EAGAIN)
+				return POSTPONED;
 
 			if (error)
 				return millrace_error_status(error);
@@ -102,7 +111,7 @@ static u8 locate_block(struct batch *batch, u64 pos, u32 frame_pos)
 	return MILLRACE_BLOCK_DMA;
 }
 
-static u8 route_block(struct batch *batch, u32 index)
+static u8 route_block(struct batch *batch, u32 index, bool must_settle)
 {
 	struct millrace_job *job = batch->job;
 	u64 pos = (u64)job->blocks[index] * job->block_size;
@@ -115,6 +124,10 @@ static u8 route_block(struct batch *batch, u32 index)
 		return copy_block(job, pos, frame_pos);
 
 	status = locate_block(batch, pos, frame_pos);
+	if (status == POSTPONED) {
+		batch->gave_way = true;
+		return must_settle ? copy_block(job, pos, frame_pos) : status;
+	}
 
 	/*
 	 * A store through a mapping needs no inode lock, and writeback may
@@ -126,52 +139,57 @@ static u8 route_block(struct batch *batch, u32 index)
 	return status;
 }
 
-static void read_locked(struct batch *batch, u32 first, u32 count)
+/* Returns how many blocks got a status: at least one, so that a job ends. */
+static u32 read_locked(struct batch *batch, u32 first, u32 count)
 {
 	struct millrace_job *job = batch->job;
-	u32 index, i;
+	u32 done, i;
 
 	batch->file_size = i_size_read(file_inode(job->source.file));
 	batch->extent.length = 0;
+	batch->gave_way = false;
 	millrace_dma_begin(&batch->dma, job);
 
-	for (index = first; index < first + count; index++) {
+	for (done = 0; done < count && !batch->gave_way; done++) {
+		u8 status = route_block(batch, first + done, !done);
+
+		if (status == POSTPONED)
+			break;
 		/* Set first, because a failed command overwrites it. */
-		job->statuses[index] = route_block(batch, index);
-		if (job->statuses[index] == MILLRACE_BLOCK_DMA) {
+		job->statuses[first + done] = status;
+		if (status == MILLRACE_BLOCK_DMA) {
 			for (i = 0; i < batch->piece_count; i++)
 				millrace_dma_add(&batch->dma, batch->pieces[i]);
 		}
 		cond_resched();
 	}
 	millrace_dma_finish(&batch->dma);
+	return done;
 }
 
 /*
  * Whatever frees or moves a file's disk blocks takes the inode lock
- * exclusively, as a buffered write does. So it must be held until the drive has
- * finished.
+ * exclusively, as a buffered write does. So it must be held until the drives
+ * have finished.
  */
-static void read_batch(struct batch *batch, u32 first, u32 count)
+static u32 read_batch(struct batch *batch, u32 first, u32 count)
 {
 	struct millrace_job *job = batch->job;
 	struct inode *inode = file_inode(job->source.file);
 
-	if (!millrace_mapping_pin(job->mapping)) {
-		memset(&job->statuses[first], MILLRACE_BLOCK_IO_ERROR, count);
-		return;
-	}
+	millrace_lookup_begin(&batch->lookup);
 	inode_lock_shared(inode);
 	inode_dio_begin(inode);
 
 	if (millrace_check_file(job->source.file) == MILLRACE_ELIGIBLE)
-		read_locked(batch, first, count);
+		count = read_locked(batch, first, count);
 	else
 		memset(&job->statuses[first], MILLRACE_BLOCK_REFUSED, count);
 
 	inode_dio_end(inode);
 	inode_unlock_shared(inode);
-	millrace_mapping_unpin(job->mapping);
+	millrace_lookup_end(&batch->lookup);
+	return count;
 }
 
 /* Gives every block a status, unless the job is abandoned first. */
@@ -179,11 +197,9 @@ void millrace_read(struct millrace_job *job)
 {
 	struct batch batch = { .job = job };
 	u32 step = BATCH_SIZE / job->block_size;
-	u32 first;
+	u32 first = 0;
 
-	for (first = 0; first < job->block_count; first += step) {
-		if (READ_ONCE(job->abandoned))
-			return;
-		read_batch(&batch, first, min(step, job->block_count - first));
-	}
+	while (first < job->block_count && !READ_ONCE(job->abandoned))
+		first += read_batch(&batch, first,
+				    min(step, job->block_count - first));
 }

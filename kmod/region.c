@@ -1,21 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Regions of device memory, and their bus addresses for each controller. */
+/* Regions of device memory, and the controllers that they are mapped for. */
 
-#include <linux/bsearch.h>
 #include <linux/dma-buf.h>
 #include <linux/pci.h>
+#include <linux/sched/mm.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
-#include <linux/version.h>
+
 #include <linux/wait_bit.h>
 
 #include "millrace.h"
-
-/* Before 6.2, the plain calls did not expect the reservation lock. */
-#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 2, 0)
-#define dma_buf_map_attachment_unlocked dma_buf_map_attachment
-#define dma_buf_unmap_attachment_unlocked dma_buf_unmap_attachment
-#endif
 
 struct millrace_region {
 	struct kref ref; /* its handle, and each job inside it */
@@ -23,94 +17,43 @@ struct millrace_region {
 	struct dma_buf *dmabuf;
 };
 
-struct segment {
-	u64 offset;
-	u64 length;
-	dma_addr_t address;
-};
-
 /* A region as one controller sees it. It is freed with the region. */
 struct millrace_mapping {
 	struct list_head link;
 	struct millrace_region *region;
-	struct rw_semaphore pin; /* shared while commands use the addresses */
+	atomic_t pins; /* one for each command that uses the addresses */
+	bool closed;
 	struct device *controller; /* NULL once detached */
-	struct dma_buf_attachment *attachment;
-	struct sg_table *table;
-	struct segment *segments;
-	unsigned int segment_count;
+	struct millrace_addresses addresses;
 };
 
 static LIST_HEAD(mappings);
 static DEFINE_MUTEX(mappings_lock);
 
-/* PRP entries name whole pages, so every segment must be made of them. */
-static int index_segments(struct millrace_mapping *mapping)
-{
-	struct scatterlist *sg;
-	u64 offset = 0;
-	unsigned int i;
-
-	mapping->segment_count = mapping->table->nents;
-	mapping->segments =
-		kvcalloc(mapping->segment_count, sizeof(struct segment),
-			 GFP_KERNEL_ACCOUNT);
-	if (!mapping->segments)
-		return -ENOMEM;
-
-	for_each_sgtable_dma_sg(mapping->table, sg, i) {
-		struct segment *segment = &mapping->segments[i];
-
-		segment->offset = offset;
-		segment->length = sg_dma_len(sg);
-		segment->address = sg_dma_address(sg);
-		if (!IS_ALIGNED(segment->address | segment->length,
-				MILLRACE_PRP_SIZE))
-			return -EINVAL;
-		offset += segment->length;
-	}
-	return offset < mapping->region->dmabuf->size ? -EINVAL : 0;
-}
-
-/* The attachment is static, so the exporter cannot move the memory. */
-static struct millrace_mapping *attach(struct millrace_region *region,
-				       struct device *controller)
+static int attach(struct millrace_region *region, struct millrace_drive *drive)
 {
 	struct millrace_mapping *mapping;
-	int error;
+	int outcome;
+
+	/* While the disk lives, on_bus_event() is still to come. */
+	if (test_bit(GD_DEAD, &drive->disk->state))
+		return MILLRACE_REFUSED_REMOVED;
 
 	mapping = kzalloc(sizeof(*mapping), GFP_KERNEL_ACCOUNT);
 	if (!mapping)
-		return ERR_PTR(-ENOMEM);
+		return -ENOMEM;
+	outcome = millrace_addresses_get(&mapping->addresses, region->dmabuf,
+					 drive->controller);
+	if (outcome) {
+		kfree(mapping);
+		return outcome;
+	}
+
 	mapping->region = region;
-	init_rwsem(&mapping->pin);
-
-	mapping->attachment = dma_buf_attach(region->dmabuf, controller);
-	error = PTR_ERR_OR_ZERO(mapping->attachment);
-	if (error)
-		goto free;
-	mapping->table = dma_buf_map_attachment_unlocked(mapping->attachment,
-							 DMA_FROM_DEVICE);
-	error = PTR_ERR_OR_ZERO(mapping->table);
-	if (error)
-		goto detach;
-	error = index_segments(mapping);
-	if (error)
-		goto unmap;
-
-	mapping->controller = get_device(controller);
+	mapping->controller = get_device(drive->controller);
 	list_add(&mapping->link, &mappings);
-	return mapping;
-
-unmap:
-	kvfree(mapping->segments);
-	dma_buf_unmap_attachment_unlocked(mapping->attachment, mapping->table,
-					  DMA_FROM_DEVICE);
-detach:
-	dma_buf_detach(region->dmabuf, mapping->attachment);
-free:
-	kfree(mapping);
-	return ERR_PTR(error);
+	drive->mapping = mapping;
+	return 0;
 }
 
 static void detach(struct millrace_mapping *mapping)
@@ -119,73 +62,57 @@ static void detach(struct millrace_mapping *mapping)
 	if (!mapping->controller)
 		return;
 
-	down_write(&mapping->pin);
-	kvfree(mapping->segments);
-	dma_buf_unmap_attachment_unlocked(mapping->attachment, mapping->table,
-					  DMA_FROM_DEVICE);
-	dma_buf_detach(mapping->region->dmabuf, mapping->attachment);
+	/* Pairs with the barrier in millrace_mapping_pin(). */
+	smp_store_mb(mapping->closed, true);
+	wait_var_event(&mapping->pins, !atomic_read_acquire(&mapping->pins));
+	millrace_addresses_put(&mapping->addresses);
 	put_device(mapping->controller);
 	mapping->controller = NULL;
-	up_write(&mapping->pin);
 }
 
-/* Maps the region for the source's controller, unless that has been done. */
-struct millrace_mapping *
-millrace_region_map(struct millrace_region *region,
-		    const struct millrace_source *source)
+/* Gives the drive its mapping. Returns 0, a refusal or an error. */
+int millrace_region_map(struct millrace_region *region,
+			struct millrace_drive *drive)
 {
 	struct millrace_mapping *mapping;
+	unsigned int flags;
+	int outcome = 0;
 
+	if (drive->mapping)
+		return 0;
+
+	/* A trace may be waiting for the lock, and an array for the trace. */
+	flags = memalloc_noio_save();
 	mutex_lock(&mappings_lock);
 	list_for_each_entry(mapping, &mappings, link) {
 		if (mapping->region == region &&
-		    mapping->controller == source->controller)
-			goto unlock;
+		    mapping->controller == drive->controller)
+			drive->mapping = mapping;
 	}
-	/* While the disk lives, on_bus_event() is still to come. */
-	if (disk_live(source->bdev->bd_disk))
-		mapping = attach(region, source->controller);
-	else
-		mapping = ERR_PTR(-ENODEV);
-unlock:
+	if (!drive->mapping)
+		outcome = attach(region, drive);
 	mutex_unlock(&mappings_lock);
-	return mapping;
+	memalloc_noio_restore(flags);
+	return outcome;
 }
 
-/* Keeps the addresses valid until unpinned. Fails if the controller is gone. */
-bool millrace_mapping_pin(struct millrace_mapping *mapping)
+/* The addresses stay valid until unpinned. NULL if the controller is gone. */
+const struct millrace_addresses *
+millrace_mapping_pin(struct millrace_mapping *mapping)
 {
-	down_read(&mapping->pin);
-	if (mapping->controller)
-		return true;
-	up_read(&mapping->pin);
-	return false;
+	atomic_inc(&mapping->pins);
+	/* Pairs with the barrier in detach(). */
+	smp_mb__after_atomic();
+	if (!READ_ONCE(mapping->closed))
+		return &mapping->addresses;
+	millrace_mapping_unpin(mapping);
+	return NULL;
 }
 
 void millrace_mapping_unpin(struct millrace_mapping *mapping)
 {
-	up_read(&mapping->pin);
-}
-
-static int compare_to_segment(const void *key, const void *element)
-{
-	const struct segment *segment = element;
-	u64 offset = *(const u64 *)key;
-
-	if (offset < segment->offset)
-		return -1;
-	return offset - segment->offset >= segment->length;
-}
-
-/* @offset must lie inside the region. */
-dma_addr_t millrace_mapping_address(const struct millrace_mapping *mapping,
-				    u64 offset)
-{
-	const struct segment *segment = __inline_bsearch(
-		&offset, mapping->segments, mapping->segment_count,
-		sizeof(*segment), compare_to_segment);
-
-	return segment->address + (offset - segment->offset);
+	if (atomic_dec_and_test(&mapping->pins))
+		wake_up_var(&mapping->pins);
 }
 
 static void region_free(struct kref *ref)

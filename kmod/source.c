@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Which files can be read by DMA, and the drive behind one that can. */
+/* Which files can be read by DMA, and the drives behind one that can. */
 
-#include <linux/blk-integrity.h>
 #include <linux/file.h>
-#include <linux/nvme_ioctl.h>
-#include <linux/pci.h>
+#include <linux/slab.h>
 #include <linux/uaccess.h>
 
 #include "millrace.h"
@@ -12,11 +10,6 @@
 static bool is_on(const struct file *file, const char *filesystem)
 {
 	return !strcmp(file_inode(file)->i_sb->s_type->name, filesystem);
-}
-
-static bool has_class(const struct device *dev, const char *name)
-{
-	return dev && dev->class && !strcmp(dev->class->name, name);
 }
 
 /*
@@ -53,82 +46,55 @@ static bool may_read(struct file *file)
 			       i_size_read(file_inode(file)));
 }
 
-static enum millrace_refusal check_disk(struct gendisk *disk)
+static int meet_drive(void *context, struct gendisk *disk,
+		      struct millrace_transfer part)
 {
-	struct device *parent = disk_to_dev(disk)->parent;
+	struct millrace_source *source = context;
+	struct millrace_drive *drive;
+	enum millrace_refusal refusal;
 
-	/* Removal frees the parent, but first clears this under the mutex. */
-	lockdep_assert_held(&disk->open_mutex);
-	if (!disk_live(disk))
-		return MILLRACE_REFUSED_REMOVED;
-
-	if (has_class(parent, "nvme-subsystem"))
-		return MILLRACE_REFUSED_MULTIPATH;
-	if (!queue_is_mq(disk->queue))
-		return MILLRACE_REFUSED_STACKED;
-	if (!has_class(parent, "nvme"))
-		return MILLRACE_REFUSED_NOT_NVME;
-	if (!parent->parent || !dev_is_pci(parent->parent) ||
-	    strcmp(dev_driver_string(parent->parent), "nvme"))
-		return MILLRACE_REFUSED_NOT_PCI;
-	if (blk_get_integrity(disk))
-		return MILLRACE_REFUSED_METADATA;
-	if (blk_queue_is_zoned(disk->queue))
-		return MILLRACE_REFUSED_ZONED;
-	return MILLRACE_ELIGIBLE;
+	refusal = millrace_drive_get(source, disk, &drive);
+	if (!refusal)
+		source->max_transfer =
+			min(source->max_transfer,
+			    round_down(drive->max_transfer, source->lba_size));
+	return refusal;
 }
 
-static void describe_drive(struct millrace_source *source,
-			   struct block_device *bdev)
-{
-	struct gendisk *disk = bdev->bd_disk;
-	struct device *nvme = disk_to_dev(disk)->parent;
-	u32 sectors = min_t(u32, queue_max_hw_sectors(disk->queue),
-			    MILLRACE_MAX_TRANSFER >> SECTOR_SHIFT);
-
-	source->bdev = bdev;
-	source->controller = get_device(nvme->parent);
-	strscpy(source->controller_name, dev_name(nvme),
-		sizeof(source->controller_name));
-	source->namespace_id = disk->fops->ioctl(bdev, 0, NVME_IOCTL_ID, 0);
-	source->lba_size = bdev_logical_block_size(bdev);
-	source->max_transfer =
-		round_down(sectors << SECTOR_SHIFT, source->lba_size);
-}
-
-static enum millrace_refusal examine(struct millrace_source *source,
-				     struct file *file)
+static int examine(struct millrace_source *source, struct file *file)
 {
 	enum millrace_refusal refusal = millrace_check_file(file);
-	struct block_device *bdev;
 
 	if (refusal)
 		return refusal;
 	if (!may_read(file))
 		return MILLRACE_REFUSED_NOT_READABLE;
 
-	bdev = file_inode(file)->i_sb->s_bdev;
-	mutex_lock(&bdev->bd_disk->open_mutex);
-	refusal = check_disk(bdev->bd_disk);
-	if (!refusal)
-		describe_drive(source, bdev);
-	mutex_unlock(&bdev->bd_disk->open_mutex);
-	return refusal;
+	source->bdev = file_inode(file)->i_sb->s_bdev;
+	if (!disk_live(source->bdev->bd_disk))
+		return MILLRACE_REFUSED_REMOVED;
+	source->lba_size = bdev_logical_block_size(source->bdev);
+	source->max_transfer = MILLRACE_MAX_TRANSFER;
+	return millrace_survey(source->bdev, meet_drive, source);
 }
 
-/* Returns 0, a refusal or -EBADF. Only 0 leaves anything to close. */
+/*
+ * @source starts out zeroed. Returns 0, a refusal or an error. Only 0 leaves
+ * anything to close.
+ */
 int millrace_source_open(struct millrace_source *source, int fd)
 {
 	struct file *file = fget(fd);
-	enum millrace_refusal refusal;
+	int outcome;
 
 	if (!file)
 		return -EBADF;
 
-	refusal = examine(source, file);
-	if (refusal) {
+	outcome = examine(source, file);
+	if (outcome) {
+		millrace_drives_put(source);
 		fput(file);
-		return refusal;
+		return outcome;
 	}
 	source->file = file;
 	source->is_xfs = is_on(file, "xfs");
@@ -137,37 +103,48 @@ int millrace_source_open(struct millrace_source *source, int fd)
 
 void millrace_source_close(struct millrace_source *source)
 {
-	put_device(source->controller);
+	millrace_drives_put(source);
 	fput(source->file);
+}
+
+static void describe(struct millrace_probe *probe,
+		     const struct millrace_source *source)
+{
+	const struct millrace_drive *first = &source->drives[0];
+
+	probe->namespace_id = first->namespace_id;
+	probe->lba_size = source->lba_size;
+	probe->max_transfer = source->max_transfer;
+	probe->partition_start = get_start_sect(source->bdev) << SECTOR_SHIFT;
+	strscpy(probe->controller, first->controller_name,
+		sizeof(probe->controller));
+	strscpy(probe->disk, source->bdev->bd_disk->disk_name,
+		sizeof(probe->disk));
+	strscpy(probe->pci_address, dev_name(first->controller),
+		sizeof(probe->pci_address));
 }
 
 long millrace_probe(struct millrace_probe __user *arg)
 {
 	struct millrace_probe probe = {};
-	struct millrace_source source;
+	struct millrace_source *source;
 	int outcome;
 
 	if (get_user(probe.fd, &arg->fd))
 		return -EFAULT;
 
-	outcome = millrace_source_open(&source, probe.fd);
+	source = kzalloc(sizeof(*source), GFP_KERNEL_ACCOUNT);
+	if (!source)
+		return -ENOMEM;
+	outcome = millrace_source_open(source, probe.fd);
+	if (!outcome) {
+		describe(&probe, source);
+		millrace_source_close(source);
+	}
+	kfree(source);
 	if (outcome < 0)
 		return outcome;
 
 	probe.refusal = outcome;
-	if (probe.refusal == MILLRACE_ELIGIBLE) {
-		probe.namespace_id = source.namespace_id;
-		probe.lba_size = source.lba_size;
-		probe.max_transfer = source.max_transfer;
-		probe.partition_start = get_start_sect(source.bdev)
-					<< SECTOR_SHIFT;
-		strscpy(probe.controller, source.controller_name,
-			sizeof(probe.controller));
-		strscpy(probe.disk, source.bdev->bd_disk->disk_name,
-			sizeof(probe.disk));
-		strscpy(probe.pci_address, dev_name(source.controller),
-			sizeof(probe.pci_address));
-		millrace_source_close(&source);
-	}
 	return copy_to_user(arg, &probe, sizeof(probe)) ? -EFAULT : 0;
 }

@@ -11,6 +11,7 @@
 #include <linux/pci.h>
 #include <linux/uaccess.h>
 
+#include "compat.h"
 #include "millrace_bar.h"
 
 #define IVSHMEM_DEVICE_ID 0x1110
@@ -18,7 +19,12 @@
 
 #define KNOWN_FLAGS \
 	(MILLRACE_BAR_SCATTERED | MILLRACE_BAR_READ_ONLY | \
-	 MILLRACE_BAR_UNREACHABLE)
+	 MILLRACE_BAR_UNREACHABLE | MILLRACE_BAR_RAW | MILLRACE_BAR_ASTRAY | \
+	 MILLRACE_BAR_SMALL)
+#define UNMAPPED_FLAGS (MILLRACE_BAR_RAW | MILLRACE_BAR_ASTRAY)
+
+/* Past the guest's memory, and before its 64-bit BARs. */
+#define NOWHERE (SZ_4G + SZ_2G)
 
 static phys_addr_t bar_start;
 static u64 bar_size; /* without the last page, which swallows lost DMA */
@@ -53,15 +59,17 @@ static u64 run_length(const struct millrace_bar_export *layout, u64 offset)
 	return length;
 }
 
-static void free_table(struct device *dev, struct sg_table *table,
+static void free_table(struct dma_buf_attachment *attachment,
+		       struct sg_table *table,
 		       enum dma_data_direction direction)
 {
+	const struct millrace_bar_export *layout = attachment->dmabuf->priv;
 	struct scatterlist *sg;
 	unsigned int i;
 
 	for_each_sgtable_dma_sg(table, sg, i) {
-		if (sg_dma_len(sg))
-			dma_unmap_resource(dev, sg_dma_address(sg),
+		if (sg_dma_len(sg) && !(layout->flags & UNMAPPED_FLAGS))
+			dma_unmap_resource(attachment->dev, sg_dma_address(sg),
 					   sg_dma_len(sg), direction, 0);
 	}
 	sg_free_table(table);
@@ -72,10 +80,17 @@ static struct sg_table *buffer_map(struct dma_buf_attachment *attachment,
 				   enum dma_data_direction direction)
 {
 	const struct millrace_bar_export *layout = attachment->dmabuf->priv;
-	struct sg_table *table = kzalloc(sizeof(*table), GFP_KERNEL);
 	unsigned int runs = 0, i;
+	struct sg_table *table;
 	struct scatterlist *sg;
 	u64 offset;
+
+	/* NVIDIA's exporter has this one answer for every failure. */
+	if (layout->flags & MILLRACE_BAR_SMALL &&
+	    layout->size > MILLRACE_BAR_WINDOW)
+		return NULL;
+
+	table = kzalloc(sizeof(*table), GFP_KERNEL);
 
 	for (offset = 0; offset < layout->size; runs++)
 		offset += run_length(layout, offset);
@@ -88,11 +103,16 @@ static struct sg_table *buffer_map(struct dma_buf_attachment *attachment,
 	for_each_sgtable_dma_sg(table, sg, i) {
 		u64 length = run_length(layout, offset);
 
-		sg_dma_address(sg) = dma_map_resource(
-			attachment->dev, dma_target(layout, offset), length,
-			direction, 0);
+		if (layout->flags & MILLRACE_BAR_ASTRAY)
+			sg_dma_address(sg) = NOWHERE + offset;
+		else if (layout->flags & MILLRACE_BAR_RAW)
+			sg_dma_address(sg) = dma_target(layout, offset);
+		else
+			sg_dma_address(sg) = dma_map_resource(
+				attachment->dev, dma_target(layout, offset),
+				length, direction, 0);
 		if (dma_mapping_error(attachment->dev, sg_dma_address(sg))) {
-			free_table(attachment->dev, table, direction);
+			free_table(attachment, table, direction);
 			return ERR_PTR(-EIO);
 		}
 		sg_dma_len(sg) = length;
@@ -106,7 +126,7 @@ static void buffer_unmap(struct dma_buf_attachment *attachment,
 			 struct sg_table *table,
 			 enum dma_data_direction direction)
 {
-	free_table(attachment->dev, table, direction);
+	free_table(attachment, table, direction);
 	atomic_dec(&mapping_count);
 }
 
@@ -247,4 +267,4 @@ module_pci_driver(bar_driver);
 
 MODULE_DESCRIPTION("An ivshmem BAR as a dma-buf, for testing millrace");
 MODULE_LICENSE("Dual MIT/GPL");
-MODULE_IMPORT_NS(DMA_BUF);
+MODULE_IMPORT_DMA_BUF();

@@ -14,6 +14,15 @@
 #define MILLRACE_BAR_READ_ONLY (1U << 1)
 /* No device can attach, as when PCIe has no route to a GPU. */
 #define MILLRACE_BAR_UNREACHABLE (1U << 2)
+/* Addresses are the bus's, and not mapped for the importer, as NVIDIA's can be.
+ */
+#define MILLRACE_BAR_RAW (1U << 3)
+/* As that, but they lie in no BAR. */
+#define MILLRACE_BAR_ASTRAY (1U << 4)
+/* Only MILLRACE_BAR_WINDOW bytes can be mapped, as through a small BAR1. */
+#define MILLRACE_BAR_SMALL (1U << 5)
+
+#define MILLRACE_BAR_WINDOW (256 << 20)
 
 /*
  * Offsets and sizes are multiples of the page size. Nothing is allocated or

@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <linux/pci_regs.h>
 #include <signal.h>
-#include <sys/mount.h>
+
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -15,35 +15,9 @@
 namespace guest {
 namespace {
 
-class MidDma : public ModuleTest {
- protected:
-  Job Start(int fd) {
-    Job job(fd, region_.handle, SlowBlocks());
-    Must(client_.Submit(job), "submit");
-    AwaitMidDma(job);
-    return job;
-  }
-
-  void ExpectWhole(Job& job, File& file) {
-    ASSERT_EQ(client_.Wait(job), 0);
-    EXPECT_EQ(job.statuses, Statuses(job.blocks.size(), MILLRACE_BLOCK_DMA));
-    EXPECT_TRUE(ArrivedExactly(job, region_, file.contents()));
-  }
-
-  // The driver decides which commands it lets finish. Every block must be right, or reported as failed.
-  void ExpectWholeOrFailed(Job& job, File& file) {
-    ASSERT_EQ(client_.Wait(job), 0);
-    const size_t failed = std::ranges::count(job.statuses, MILLRACE_BLOCK_IO_ERROR);
-    std::cout << failed << " of " << job.blocks.size() << " blocks failed\n";
-    EXPECT_EQ(failed + std::ranges::count(job.statuses, MILLRACE_BLOCK_DMA), job.blocks.size());
-    EXPECT_TRUE(ArrivedExactly(job, region_, file.contents()));
-  }
-
-  static void WriteToSysfs(const std::string& serial, const std::string& attribute, const std::string& value = "1") {
-    const Fd file("/sys/block/" + DiskName(serial) + "/device/" + attribute, O_WRONLY);
-    Must(write(file.get(), value.data(), value.size()), attribute);
-  }
-};
+void Reset(const std::string& serial) {
+  WriteAttribute("/sys/block/" + DiskName(serial) + "/device/reset_controller", "1");
+}
 
 TEST_F(MidDma, AKilledCallerLeavesTheLockHeldAndTheRegionMapped) {
   File file(kSlowDrive, kSlowFileSize);
@@ -169,7 +143,7 @@ TEST_F(MidDma, AnIoErrorFailsOnlyItsCommand) {
 TEST_F(MidDma, AControllerReset) {
   File file(kSlowDrive, kSlowFileSize);
   Job job = Start(file.fd());
-  WriteToSysfs("slow", "reset_controller");
+  Reset("slow");
   ExpectWholeOrFailed(job, file);
   ExpectDma(file, region_, Sequence(0, 16));
 }
@@ -187,7 +161,7 @@ TEST_F(MidDma, AControllerFailsAndIsReset) {
   // The emulated controller fails as soon as it cannot fetch or report a command, which nothing here can observe.
   usleep(500'000);
 
-  WriteToSysfs("slow", "reset_controller");
+  Reset("slow");
   ExpectWholeOrFailed(job, file);
   EXPECT_GT(std::ranges::count(job.statuses, MILLRACE_BLOCK_IO_ERROR), 0);
   ExpectDma(file, region_, Sequence(0, 16));
@@ -197,12 +171,9 @@ TEST_F(MidDma, AControllerFailsAndIsReset) {
 TEST_F(MidDma, TheControllerLosesItsDriver) {
   const Mount mount("/dev/drive/removable", "-b 4096 -O ^has_journal");
   File file(Mount::kPath, kSlowFileSize);
-  // With nothing left to write, the file system has no failed writes to log.
-  file.Close();
-  Must(::mount(nullptr, Mount::kPath, nullptr, MS_REMOUNT | MS_RDONLY, nullptr), "remount");
-  const Fd reader(file.path(), O_RDONLY);
+  const Fd reader = mount.MakeReadOnly(file);
   Job job = Start(reader.get());
-  WriteToSysfs("removable", "device/driver/unbind", client_.Probe(reader.get()).pci_address);
+  Unbind("/sys/block/" + DiskName("removable") + "/device");
   EXPECT_EQ(LiveMappings(), 0) << "a mapping has outlived its controller";
   ExpectWholeOrFailed(job, file);
   EXPECT_EQ(client_.Probe(reader.get()).refusal, MILLRACE_REFUSED_REMOVED);

@@ -106,6 +106,7 @@ TEST_F(Lock, ThreadsShareADescriptorWhileAWriterQueues) {
   constexpr uint32_t kThreads = 4, kJobsInFlight = 3, kRounds = 8, kBlocksPerJob = 16, kStableBlocks = 256;
   File file(kMainDrive, (kStableBlocks + 1) * kBlock);
   const std::jthread writer = Rewrite(file, kStableBlocks);
+  const bool lookups_give_way = KernelSince(6, 16) && !IsXfs(kMainDrive);
 
   const auto read = [&](uint32_t thread) {
     std::mt19937 random(thread);
@@ -115,11 +116,14 @@ TEST_F(Lock, ThreadsShareADescriptorWhileAWriterQueues) {
         const uint64_t offset = (thread * kJobsInFlight + i) * kBlocksPerJob * kBlock;
         jobs.emplace_back(file.fd(), region_.handle, Sequence(random() % kStableBlocks / 2, kBlocksPerJob, 1 + i),
                           JobOptions{.region_offset = offset});
+        std::ranges::fill(region_.Frames(jobs.back()), kGuard);
         ASSERT_GT(client_.Submit(jobs.back()), 0);
       }
       for (Job& job : jobs) {
         ASSERT_EQ(client_.Wait(job), 0);
-        EXPECT_EQ(job.statuses, Statuses(kBlocksPerJob, MILLRACE_BLOCK_DMA));
+        const size_t copied = std::ranges::count(job.statuses, MILLRACE_BLOCK_COPIED);
+        EXPECT_EQ(copied + std::ranges::count(job.statuses, MILLRACE_BLOCK_DMA), kBlocksPerJob);
+        EXPECT_TRUE(copied == 0 || lookups_give_way);
         EXPECT_TRUE(FramesMatch(job, region_, file.contents()));
       }
     }

@@ -55,6 +55,12 @@ TEST_P(Dma, SequentialBlocksShareCommands) {
   EXPECT_LT(commands, fewest + extents);
 }
 
+TEST_P(Dma, TheExporterGivesRawAddresses) {
+  File file(GetParam().drive, kMB);
+  ExpectDma(file, Region(client_, Layout(2 * kMB, GetParam().region_flags | MILLRACE_BAR_RAW)),
+            Sequence(0, kMB / kBlock));
+}
+
 TEST_P(Dma, ScatteredAndRepeatedBlocksFillConsecutiveFrames) {
   File file(GetParam().drive, 2 * kMB);
   Blocks blocks = Shuffled(Sequence(1, 80, 3));

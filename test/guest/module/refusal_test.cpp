@@ -100,8 +100,6 @@ TEST_F(Probe, RefusesEncryptedFiles) {
 
 TEST_F(Probe, RefusesOtherDrivers) { ExpectDriveRefused("/dev/drive/virtio", MILLRACE_REFUSED_NOT_NVME); }
 
-TEST_F(Probe, RefusesMultipath) { ExpectDriveRefused("/dev/drive/multipath", MILLRACE_REFUSED_MULTIPATH); }
-
 TEST_F(Probe, RefusesNamespacesWithMetadata) { ExpectDriveRefused("/dev/drive/metadata", MILLRACE_REFUSED_METADATA); }
 
 TEST_F(Probe, RefusesTheDeviceMapper) {
@@ -222,6 +220,24 @@ TEST_F(Request, ARegionThatTheControllerCannotReach) {
   Job job(file_.fd(), unreachable.handle, {0});
   EXPECT_EQ(client_.Submit(job), -EOPNOTSUPP);
   EXPECT_EQ(job.request.refusal, MILLRACE_REFUSED_REGION);
+}
+
+TEST_F(Request, ARegionThatIsLargerThanTheBar) {
+  const Fd large = ExportBar(Layout(480 * kMB, MILLRACE_BAR_SMALL));
+  Job job(file_.fd(), client_.Register(large.get()), {2});
+  EXPECT_EQ(client_.Submit(job), -EOPNOTSUPP);
+  EXPECT_EQ(job.request.refusal, MILLRACE_REFUSED_BAR_FULL);
+
+  job.request.region = client_.Register(ExportBar(Layout(MILLRACE_BAR_WINDOW, MILLRACE_BAR_SMALL)).get());
+  client_.Run(job);
+}
+
+TEST_F(Request, AddressesThatTheIommuDoesNotKnow) {
+  if (!HasIommu()) GTEST_SKIP() << "the guest has no IOMMU";
+  const Region astray(client_, Layout(kMB, MILLRACE_BAR_ASTRAY));
+  Job job(file_.fd(), astray.handle, {0});
+  EXPECT_EQ(client_.Submit(job), -EOPNOTSUPP);
+  EXPECT_EQ(job.request.refusal, MILLRACE_REFUSED_IOMMU);
 }
 
 TEST_F(Request, TooManyJobsOrRegions) {

@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -82,6 +83,22 @@ int LiveMappings() {
   return Must(ioctl(Fd(MILLRACE_BAR_PATH, O_RDWR).get(), MILLRACE_BAR_IOC_MAPPINGS), "count mappings");
 }
 
+bool KernelSince(int major, int minor) {
+  utsname system{};
+  Must(uname(&system), "uname");
+  return strverscmp(system.release, (std::to_string(major) + "." + std::to_string(minor)).c_str()) >= 0;
+}
+
+bool HasIommu() { return std::filesystem::exists("/sys/class/iommu/dmar0"); }
+
+void WriteAttribute(const std::string& path, const std::string& value) {
+  Must(write(Fd(path, O_WRONLY).get(), value.data(), value.size()), path);
+}
+
+void Unbind(const std::string& controller) {
+  WriteAttribute("/sys/bus/pci/drivers/nvme/unbind", std::filesystem::canonical(controller + "/device").filename());
+}
+
 Fd::Fd(const std::string& path, int flags) : fd_(Must(open(path.c_str(), flags | O_CLOEXEC, 0600), "open " + path)) {}
 
 void Fd::Close() {
@@ -116,7 +133,18 @@ Mount::Mount(const std::string& device, const std::string& mkfs_options, const c
 
 // A worker's last reference to a file is dropped a moment after its job ends.
 Mount::~Mount() {
-  EXPECT_TRUE(Eventually([] { return umount(kPath) == 0; }));
+  EXPECT_TRUE(!attached_ || Eventually([] { return umount(kPath) == 0; }));
+}
+
+Fd Mount::MakeReadOnly(File& file) const {
+  file.Close();
+  Must(mount(nullptr, kPath, nullptr, MS_REMOUNT | MS_RDONLY, nullptr), "remount");
+  return {file.path(), O_RDONLY};
+}
+
+void Mount::Detach() {
+  Must(umount2(kPath, MNT_DETACH), "detach");
+  attached_ = false;
 }
 
 File::File(const std::string& directory, size_t size)
@@ -307,6 +335,27 @@ size_t ModuleTest::ArrivedCount(const Job& job) const {
 void ModuleTest::AwaitMidDma(const Job& job) const {
   if (!Eventually([&] { return ArrivedCount(job) > 0; })) throw std::runtime_error("the DMA never started");
   if (ArrivedCount(job) > job.blocks.size() / 2) throw std::runtime_error("the drive is too fast to interrupt");
+}
+
+Job MidDma::Start(int fd, Blocks blocks) {
+  Job job(fd, region_.handle, std::move(blocks));
+  Must(client_.Submit(job), "submit");
+  AwaitMidDma(job);
+  return job;
+}
+
+void MidDma::ExpectWhole(Job& job, File& file) {
+  ASSERT_EQ(client_.Wait(job), 0);
+  EXPECT_EQ(job.statuses, Statuses(job.blocks.size(), MILLRACE_BLOCK_DMA));
+  EXPECT_TRUE(ArrivedExactly(job, region_, file.contents()));
+}
+
+void MidDma::ExpectWholeOrFailed(Job& job, File& file) {
+  ASSERT_EQ(client_.Wait(job), 0);
+  const size_t failed = std::ranges::count(job.statuses, MILLRACE_BLOCK_IO_ERROR);
+  std::cout << failed << " of " << job.blocks.size() << " blocks failed\n";
+  EXPECT_EQ(failed + std::ranges::count(job.statuses, MILLRACE_BLOCK_DMA), job.blocks.size());
+  EXPECT_TRUE(ArrivedExactly(job, region_, file.contents()));
 }
 
 }  // namespace guest

@@ -43,6 +43,11 @@ Blocks Sequence(uint32_t first, uint32_t count, uint32_t step = 1);
 // The kernel's name for the disk with this serial number, such as "nvme0n1".
 std::string DiskName(const std::string& serial);
 int LiveMappings();
+bool KernelSince(int major, int minor);
+bool HasIommu();
+void WriteAttribute(const std::string& path, const std::string& value);
+// Takes its driver from the controller that has this directory in sysfs.
+void Unbind(const std::string& controller);
 
 class Fd {
  public:
@@ -72,13 +77,22 @@ class Mapping {
 
 Fd ExportBar(millrace_bar_export layout);
 
+class File;
+
 // A new ext4 file system, for the length of a test.
 class Mount {
  public:
   explicit Mount(const std::string& device, const std::string& mkfs_options = "", const char* mount_options = "");
   Mount(const Mount&) = delete;
   ~Mount();
+  // Reopens the file. With nothing left to write, the file system has no failed writes to log.
+  Fd MakeReadOnly(File& file) const;
+  // The file system lasts as long as its files are open.
+  void Detach();
   static constexpr char kPath[] = "/run/unusual";
+
+ private:
+  bool attached_ = true;
 };
 
 // A file, and what it should hold. No two writes leave the same eight bytes.
@@ -187,6 +201,14 @@ class ModuleTest : public testing::Test {
 
   Client client_;
   Region region_{client_, Layout(kRegionSize)};
+};
+
+class MidDma : public ModuleTest {
+ protected:
+  Job Start(int fd, Blocks blocks = SlowBlocks());
+  void ExpectWhole(Job& job, File& file);
+  // The driver decides which commands it lets finish. Every block must be right, or reported as failed.
+  void ExpectWholeOrFailed(Job& job, File& file);
 };
 
 }  // namespace guest

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from guest.scans.seed import SETTINGS
-from harness.cluster import Cluster
+from harness.cluster import Cluster, wait_until
 from harness.routes import make_visible
 
 TABLESPACES = {"sectors_4k": "/run/nvme-4k/space", "memory": "/dev/shm/space"}
@@ -38,6 +38,42 @@ def cluster():
 def bar(request, cluster):
     """A sound BAR, or one with the faults that the test gives as this fixture's parameter."""
     cluster.order_bar(**getattr(request, "param", {}))
+
+
+@pytest.fixture
+def no_libnvme(cluster):
+    [library] = Path("/usr/lib").glob("*/libnvme.so.1")
+    hidden = library.rename(library.with_name("hidden"))
+    cluster.restart()
+    yield
+    hidden.rename(library)
+
+
+@pytest.fixture
+def many_threads(cluster):
+    """So many that the engine's buffers would outgrow a small BAR."""
+    engine = cluster.engine_pid()
+    cluster.reload({"millrace.threads": 24})
+    cluster.wait_for_engine(other_than=engine)
+
+
+@pytest.fixture
+def array(db, fill):
+    """Makes t on a RAID0 of two drives, one under native multipath, with chunks that split its blocks."""
+    members = [os.readlink(f"/dev/drive/{serial}") for serial in ("member0", "multipath")]
+    script = f"""
+        mdadm -q --create --run /dev/md0 -l 0 -n 2 -c 4 {" ".join(members)} 2>/dev/null
+        mkfs.ext4 -q -F -b 4096 -E nodiscard,lazy_itable_init=0 /dev/md0
+        mount --mkdir /dev/md0 /run/array"""
+    environment = {**os.environ, "MDADM_NO_UDEV": "1"}
+    subprocess.run(["sh", "-ec", script], check=True, env=environment)
+    db.execute(f"CREATE TABLESPACE striped LOCATION '{db.cluster.make_directory(Path('/run/array/space'))}'")
+    fill(db, "striped")
+    yield
+    db.execute("DROP TABLE t")
+    db.execute("DROP TABLESPACE striped")
+    wait_until(lambda: subprocess.run(["umount", "-q", "/run/array"]).returncode == 0, "the array's files to close")
+    subprocess.run(["mdadm", "-q", "--stop", "/dev/md0"], check=True, env=environment)
 
 
 @pytest.fixture

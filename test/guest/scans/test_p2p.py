@@ -5,6 +5,7 @@ import random
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from threading import Event
 
 import pytest
@@ -26,7 +27,7 @@ from transports.scans import (
 
 CHUNK_BYTES = 4 << 20
 TRIAL_BYTES = 128 << 10
-BAR_SCATTERED, BAR_UNREACHABLE = 1, 4
+BAR_SCATTERED, BAR_UNREACHABLE, BAR_RAW, BAR_SMALL = 1, 4, 8, 32
 
 
 def on_faulty_bar(**faults):
@@ -161,6 +162,29 @@ def test_a_reflinked_file(db, fill):
     assert_refused(db, "p2p", "unwritten or shared extent")
 
 
+def test_an_array_serves_until_a_reshape_has_its_submissions_refused(db, array):
+    drive = r"nvme\d+ \(QEMU NVMe Ctrl\), namespace 1, 512-byte sectors, 2 PCIe hops"
+    assert re.match(f"md0, a raid0 whose farthest of 2 NVMe drives is {drive}", verdict(db, "p2p").detail)
+    paths = db.value("SELECT finding FROM millrace_check() WHERE item = 'PCIe path' AND subject = 'striped'")
+    assert len(paths.split("; ")) == 2, paths
+    assert peer_blocks(scan_drive(db)) == db.blocks("t")
+
+    evict(db)
+    db.set({"millrace.chunk_size": 4})
+    with PausedScan(db, TOTALS, "probed", 150) as scan:
+        Path("/sys/block/md0/md/level").write_text("raid4")
+    outcome, plan = scan.result()
+    assert difference(outcome, db.expected(TOTALS)) is None
+    assert peer_blocks(plan) > 0 and plan.bounced >= db.blocks("t") - 150, plan
+    assert_refused(db, "p2p", "is being reshaped (use a file system directly on an NVMe drive")
+
+
+def test_without_libnvme(no_libnvme, db, fill):
+    fill(db)
+    assert "(libnvme is not installed), namespace 3, 512-byte sectors" in verdict(db, "p2p").detail
+    assert peer_blocks(scan_drive(db)) == db.blocks("t")
+
+
 def test_check_host_measures_it(db):
     status, output, rows = check_host(db.cluster, "--size", "2", "sectors_4k")
     star, rate, by_peer, remarks = rows["p2p"]
@@ -193,3 +217,9 @@ def test_a_dma_that_is_lost_after_the_canary_passed_bounces(db, fill):
 def test_memory_that_the_drive_cannot_reach(db, fill):
     fill(db)
     assert_refused(db, "p2p", "the region cannot be mapped for the controller")
+
+
+@on_faulty_bar(flags=BAR_RAW | BAR_SMALL)
+def test_raw_addresses_in_a_small_bar(many_threads, db, fill):
+    fill(db)
+    assert peer_blocks(scan_drive(db)) == db.blocks("t")
