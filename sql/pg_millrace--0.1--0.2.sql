@@ -27,3 +27,8 @@ FROM millrace_journal_tables() AS t
 JOIN pg_catalog.pg_class AS c ON c.oid = t.relid AND pg_catalog.pg_relation_filenode(c.oid) = t.filenode
 JOIN pg_catalog.pg_namespace AS n ON n.oid = c.relnamespace;
 GRANT SELECT ON pg_stat_millrace_journal_tables TO PUBLIC;
+
+CREATE FUNCTION millrace_explain_summary(
+    query text, OUT percent integer, OUT step text, OUT relation text, OUT accelerated boolean, OUT reason text,
+    OUT remedy text)
+RETURNS SETOF record ROWS 5 LANGUAGE c STRICT AS 'MODULE_PATHNAME';

@@ -6,6 +6,7 @@
 #include "extension/executor/filler.h"
 #include "extension/executor/nodes.h"
 #include "extension/journal/journal.h"
+#include "extension/pg/setting_hints.h"
 #include "extension/pg/settings.h"
 #include "extension/planner/hooks.h"
 #include "extension/stages/query_node.h"
@@ -62,6 +63,7 @@ void initialize() {
             errhint("Add pg_millrace to \"shared_preload_libraries\" in postgresql.conf and restart the server."));
   }
   settings::define();
+  settings::install_hints();
   next_request_hook = std::exchange(shmem_request_hook, request_shared_memory);
   next_startup_hook = std::exchange(shmem_startup_hook, create_shared_memory);
   for (const CustomScanMethods* plan : {&kScanPlan, &kSourcePlan, &kJoinPlan, &kAggregatePlan, &kQueryPlan})

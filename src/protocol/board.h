@@ -56,10 +56,10 @@ struct Board {
   uint32_t cores;  // that the server may use
   uint32_t chunk_blocks;
   uint32_t cached_chunk_blocks;
-  uint32_t window;        // how many chunks in flight keep the device busy
-  uint64_t match_budget;  // how many duplicates of join keys one run may go through
-  uint64_t arena_bytes;   // for the strings that one run makes; 0 if a run of any length has room
-  uint64_t device_memory;
+  uint32_t window;         // how many chunks in flight keep the device busy
+  uint64_t match_budget;   // how many duplicates of join keys one run may go through
+  uint64_t arena_bytes;    // for the strings that one run makes; 0 if a run of any length has room
+  uint64_t device_memory;  // that it has to spare
   uint64_t cache_limit;
   uint64_t job_memory_limit;
 

@@ -99,8 +99,8 @@ struct CachedColumnInfo {
 
 // For each transport, why it cannot serve a file; empty if it can.
 struct TransportReport {
-  char obstacles[kTransportKinds][240];
-  char remarks[kTransportKinds][240];
+  char obstacles[kTransportKinds][400];
+  char remarks[kTransportKinds][400];
   TransportKind for_cold_blocks;  // what `auto` picks for a table too large for the page cache
 };
 

@@ -82,7 +82,7 @@ struct Reply {
   Status status;
   uint32_t index;
   uint64_t value;
-  char text[240];
+  char text[496];
 };
 
 }  // namespace millrace

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 
 from harness.cluster import wait_until
-from harness.routes import make_cold
+from harness.routes import make_cold, make_visible
 
 
 class Finding(NamedTuple):
@@ -85,6 +85,23 @@ def test_large_tables_that_need_vacuum_are_named(db, numbers):
     assert f"of its {db.blocks('t')} blocks" in finding.finding and "VACUUM t." in finding.remedy
     assert named(size + 1) == []
     wait_until(lambda: db.execute("VACUUM t") or not named(0), "the remedy to work")
+
+
+def test_small_partitions_count_together(db):
+    db.execute("CREATE TABLE t (v int) PARTITION BY HASH (v)")
+    db.execute("CREATE TABLE middle PARTITION OF t FOR VALUES WITH (MODULUS 1, REMAINDER 0) PARTITION BY HASH (v)")
+    for n in range(10):
+        db.execute(f"CREATE TABLE p{n} PARTITION OF middle FOR VALUES WITH (MODULUS 10, REMAINDER {n})")
+    db.execute("INSERT INTO t SELECT generate_series(1, 30000)")
+    size = int(db.value("SELECT sum(pg_relation_size(relid)) FROM pg_partition_tree('t')"))
+
+    def named(least):
+        return [each.subject for each in check(db, "visibility", arguments=str(least)) if "." not in each.subject]
+
+    assert (named(size + 1), named(size), named(0)) == ([], ["t"], ["t"])
+    make_visible(db, "t")
+    db.execute("DELETE FROM p3")
+    assert (named(size), named(0)) == ([], ["p3"])
 
 
 def test_it_does_not_wait_for_a_lock(db, connect, numbers):

@@ -1,6 +1,7 @@
 """Settings are checked, are the right people's to change, and bound what the engine takes."""
 
 import os
+import re
 from pathlib import Path
 
 import psycopg
@@ -45,6 +46,24 @@ def test_a_bad_value_is_refused_with_advice(db, name, value, advice):
     with pytest.raises(psycopg.errors.InvalidParameterValue) as refusal:
         db.execute(f"ALTER SYSTEM SET millrace.{name} = '{value}'")
     assert advice in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "command", ["SET", "ALTER SYSTEM SET", "ALTER ROLE CURRENT_USER SET", "ALTER DATABASE template1 SET"]
+)
+def test_a_value_out_of_range_gets_a_hint(db, command):
+    with pytest.raises(psycopg.errors.InvalidParameterValue, match="valid range") as refusal:
+        db.execute(f"{command} Millrace.Work_Mem = 1")
+    assert "at least 64kB" in refusal.value.diag.message_hint
+
+
+def test_every_number_has_a_hint(db):
+    numbers = db.rows("SELECT name, min_val FROM pg_settings WHERE name LIKE 'millrace.%' AND vartype = 'integer'")
+    assert len(numbers) >= 8
+    for name, least in numbers:
+        with pytest.raises(psycopg.errors.InvalidParameterValue, match="valid range") as refusal:
+            db.execute(f"ALTER SYSTEM SET {name} = {int(least) - 1}")
+        assert refusal.value.diag.message_hint, name
 
 
 def test_a_misspelt_name_is_refused(db):
@@ -101,6 +120,6 @@ def test_a_gpu_that_is_not_there(new_cluster, connect):
     server = new_cluster({"millrace.device": "auto", "millrace.gpu": 1000})
     db = connect(server)
     device, remark = engine(db, "device, remark")
-    assert device == "cpu" and remark
+    assert device == "cpu" and re.search("no CUDA support|driver is not installed|millrace.gpu is 1000", remark)
     server.reload({"millrace.device": "cuda"})
     wait_until(lambda: f"could not start the pg_millrace engine: {remark}" in server.log(), "the engine to refuse")

@@ -2,6 +2,7 @@
 //
 //   host     reads, and counts them as compatibility mode does
 //   peer     reads, and counts them as nvidia-fs's
+//   p2pdma   reads, and counts them as those of Linux's P2PDMA
 //   lossy    as peer, but the bytes from 20 to 24 kB of the file never arrive
 //   short    as peer, but a read stops in the middle of the file's 100th 8 kB
 //   refuse   registers no file
@@ -23,6 +24,7 @@ struct Status {
   int cuda_error = 0;
 };
 
+std::atomic<uint64_t> p2pdma_reads;
 std::atomic<uint64_t> nvidia_fs_reads;
 std::atomic<uint64_t> posix_reads;
 
@@ -56,7 +58,7 @@ Status cuFileHandleRegister(void** handle, const int* description) {
 
 ssize_t cuFileRead(void* handle, char* buffer, size_t size, off_t offset, off_t at) {
   const std::string now = mode();
-  ++(now == "host" ? posix_reads : nvidia_fs_reads);
+  ++(now == "host" ? posix_reads : now == "p2pdma" ? p2pdma_reads : nvidia_fs_reads);
   const off_t lost = (20 << 10) - offset;
   const bool loses = now == "lossy" && lost >= 0 && lost < static_cast<off_t>(size);
   const std::string kept = loses ? std::string(buffer + at + lost, 4096) : "";
@@ -68,8 +70,8 @@ ssize_t cuFileRead(void* handle, char* buffer, size_t size, off_t offset, off_t 
 // The offsets are those of the second GPU's counters in version 1.15's cufile.h.
 Status cuFileGetStatsL3(char* statistics) {
   std::memset(statistics, 0, 5000);
-  const uint64_t counts[] = {nvidia_fs_reads, posix_reads};
-  std::memcpy(statistics + 1032 + 248 + 64, counts, sizeof counts);
+  const uint64_t counts[] = {p2pdma_reads, nvidia_fs_reads, posix_reads};
+  std::memcpy(statistics + 1032 + 248 + 56, counts, sizeof counts);
   return {};
 }
 }

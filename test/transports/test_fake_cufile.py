@@ -12,6 +12,9 @@ from harness.cluster import wait_until
 from harness.fixtures import start_cluster
 from transports.scans import ROWS, assert_refused, make_table, peer_blocks, scan_cold, verdict
 
+# The engine looks for these beside the stand-in.
+NVIDIA_FS, P2PMEM = "proc/driver/nvidia-fs", "sys/bus/pci/devices/p2pmem"
+
 
 @pytest.fixture(scope="module")
 def fake():
@@ -40,6 +43,7 @@ def cluster(pytestconfig, fake):
 def behave(db, fake):
     make_table(db, 20000)
     db.set({"millrace.transport": "cufile"})
+    (fake / NVIDIA_FS).mkdir(parents=True, exist_ok=True)
     return (fake / "mode").write_text
 
 
@@ -55,6 +59,15 @@ def test_gpudirect_storage_is_chosen_and_counted(db, behave):
     assert verdict(db, "cufile") == (True, True, "GPUDirect Storage")
     plan = scan_cold(db, ROWS)
     assert plan.transports == {"cufile"} and peer_blocks(plan) == plan.direct == db.blocks("t")
+
+
+def test_auto_takes_p2pdma_without_nvidia_fs(db, behave, fake):
+    behave("p2pdma")
+    (fake / NVIDIA_FS).rmdir()
+    assert not verdict(db, "cufile").chosen
+    (fake / P2PMEM).mkdir(parents=True)
+    assert verdict(db, "cufile") == (True, True, "GPUDirect Storage")
+    assert peer_blocks(scan_cold(db)) == db.blocks("t")
 
 
 def test_a_write_that_never_arrived_bounces_its_block(db, behave):

@@ -1,5 +1,6 @@
 // A device whose memory runs out before any of the engine's limits is reached, as a shared GPU's does.
 
+#include <bit>
 #include <map>
 #include <mutex>
 
@@ -18,8 +19,16 @@ class CrowdedDevice final : public engine::Device {
     room_ = 0;
   }
 
+  // Leaves room for the workers' scratch memory, whose sizes are powers of two, and for this many other pieces.
+  void leave_room_for(size_t pieces) {
+    const std::lock_guard lock(mutex_);
+    pieces_ = pieces;
+  }
+
   uint8_t* allocate(size_t size) override {
     const std::lock_guard lock(mutex_);
+    if (!std::has_single_bit(size) && pieces_ == 0) return nullptr;
+    pieces_ -= std::has_single_bit(size) ? 0 : 1;
     if (size > room_) return nullptr;
     room_ -= size;
     return sizes_.emplace(real_->allocate(size), size).first->first;
@@ -41,6 +50,7 @@ class CrowdedDevice final : public engine::Device {
   std::mutex mutex_;
   std::map<uint8_t*, size_t> sizes_;
   size_t room_ = SIZE_MAX / 2;
+  size_t pieces_ = SIZE_MAX;
 };
 
 class FullDevice : public testing::Test {
@@ -66,6 +76,26 @@ TEST_F(FullDevice, TakesAJoinsMemoryFromTheCache) {
   EXPECT_GT((local_.board().job_memory_used - local_.board().mailbox_bytes), 20'000 * 2 * sizeof(Word));
   EXPECT_GT(local_.board().cache_used, 0);
   EXPECT_LE(local_.board().cache_used + (local_.board().job_memory_used - local_.board().mailbox_bytes), cached);
+}
+
+TEST_F(FullDevice, AFillWithNoRoomStillGivesItsRows) {
+  const Rows rows = rows_of(600, [](Word i) { return Row{i * 1000, std::to_string(i % 7), std::to_string(i)}; });
+  for (size_t pieces = 0; pieces < 4; ++pieces) {
+    const Heap heap({kInt8, kText, kText}, rows);
+    const Plan plan = select(heap, {0, 1, 2});
+    Backend backend(local_);
+    backend.request.use_cache = true;
+    backend.begin(heap, plan);
+    device_->leave_room_for(pieces);
+    backend.chunks(Route::kFill, 0, heap.blocks());
+    device_->leave_room_for(SIZE_MAX);
+    EXPECT_EQ(backend.outcome.rows, rows);
+
+    Backend next(local_);
+    next.request.use_cache = true;
+    EXPECT_TRUE(next.begin(heap, plan).empty()) << pieces;
+    EXPECT_EQ(Backend(local_).scan(heap, plan, Route::kCached).rows, rows);
+  }
 }
 
 }  // namespace

@@ -2,7 +2,10 @@
 
 #include "engine/transport/topology.h"
 
+#include <fcntl.h>
 #include <gtest/gtest.h>
+
+#include "engine/transport/transport.h"
 
 namespace millrace::test {
 namespace {
@@ -16,6 +19,11 @@ TEST(Topology, NamesWhatLiesBetweenADriveAndTheGpu) {
   EXPECT_EQ(from(bridge + "0000:00:02.0/0000:05:00.0"), "6 PCIe hops from the GPU, through a host bridge");
   EXPECT_EQ(from("/sys/devices/pci0000:80/0000:80:01.0/0000:81:00.0"), "8 PCIe hops from the GPU, across host bridges");
   EXPECT_EQ(from("/sys/devices/virtual/nvme-fabrics/ctl"), "");
+}
+
+TEST(Segment, AFileThatCannotBeMappedIsNotCached) {
+  engine::Segment segment(engine::Descriptor(open("/dev/null", O_RDONLY)), engine::Descriptor());
+  EXPECT_FALSE(segment.seems_cached(0, 1 << 20));
 }
 
 }  // namespace

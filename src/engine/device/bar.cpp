@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "engine/host/pci.h"
+
 namespace millrace::engine {
 
 std::optional<Bar> Bar::ordered() {
@@ -15,6 +17,10 @@ std::optional<Bar> Bar::ordered() {
   Bar bar{};
   std::istringstream(order) >> bar.pci_address >> bar.lost_from_end >> bar.lost_size >> bar.flags;
   return bar;
+}
+
+uint64_t Bar::reach() const {
+  return (flags & MILLRACE_BAR_SMALL) != 0 ? MILLRACE_BAR_WINDOW : largest_bar(pci_directory(pci_address));
 }
 
 ChunkMemory Bar::allocate(size_t size) const {

@@ -16,6 +16,7 @@ struct Bar {
   // What MILLRACE_TEST_BAR says: the fields in order. Only a build with MILLRACE_TESTING looks.
   static std::optional<Bar> ordered();
 
+  uint64_t reach() const;
   ChunkMemory allocate(size_t size) const;
 };
 

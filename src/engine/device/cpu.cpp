@@ -144,6 +144,7 @@ class CpuDevice final : public Device {
       : traits_{.kind = DeviceKind::kCpu,
                 .name = "CPU threads",
                 .pci_address = bar_ ? bar_->pci_address : "",
+                .bar_bytes = bar_ ? bar_->reach() : 0,
                 .memory = usable_memory(),
                 .lanes = threads,
                 .chunk_bytes = 4 << 20,

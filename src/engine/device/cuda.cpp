@@ -9,8 +9,10 @@
 #include <thread>
 #include <vector>
 
+#include "engine/device/absence.h"
 #include "engine/device/cuda_kernels.h"
 #include "engine/device/cuda_moves.h"
+#include "engine/host/pci.h"
 
 namespace millrace::engine {
 namespace {
@@ -211,13 +213,29 @@ Descriptor export_dma_buf(std::span<uint8_t> memory) {
   return Descriptor(descriptor);
 }
 
+cudaDeviceProp find_gpu(int gpu) {
+  cudaDeviceProp properties{};
+  const cudaError_t status = cudaGetDeviceProperties(&properties, gpu);
+  if (status == cudaSuccess) return properties;
+  Absence absence{.driver_version = 0,
+                  .runtime_version = CUDART_VERSION,
+                  .has_kernel_driver = access("/proc/driver/nvidia/version", F_OK) == 0,
+                  .control_errno = access("/dev/nvidiactl", R_OK | W_OK) == 0 ? 0 : errno,
+                  .visible_devices = std::getenv("CUDA_VISIBLE_DEVICES"),
+                  .count = 0,
+                  .wanted = gpu,
+                  .message = cudaGetErrorString(status)};
+  cudaDriverGetVersion(&absence.driver_version);
+  if (cudaGetDeviceCount(&absence.count) != cudaSuccess) absence.count = 0;
+  throw DeviceError("no usable GPU: " + absence.reason());
+}
+
 class CudaDevice final : public Device {
  public:
   CudaDevice(int gpu, uint32_t threads) : gpu_(gpu) {
     // With the driver's default of eight queues, lanes that share one wait for each other.
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*overwrite=*/0);
-    cudaDeviceProp properties{};
-    require(cudaGetDeviceProperties(&properties, gpu), "no usable GPU");
+    const cudaDeviceProp properties = find_gpu(gpu);
     require(cudaInitDevice(gpu, cudaDeviceScheduleYield, cudaInitDeviceFlagsAreValid), "could not initialise the GPU");
     enter();
     shared_bytes_ = properties.sharedMemPerBlockOptin;
@@ -233,16 +251,20 @@ class CudaDevice final : public Device {
 
     allocations_ = make_stream();
 
+    size_t free_bytes = 0, all_bytes = 0;
+    require(cudaMemGetInfo(&free_bytes, &all_bytes), "could not learn how much of the GPU's memory is free");
+
     // More than fill the link would only wait for it.
     const uint32_t lanes = std::min(threads, 24U);
     traits_ = {.kind = DeviceKind::kCuda,
                .name = properties.name,
                .pci_address = address,
-               .memory = properties.totalGlobalMem,
+               .bar_bytes = largest_bar(pci_directory(address)),
+               .memory = free_bytes,
                .lanes = lanes,
                .chunk_bytes = static_cast<uint32_t>(kChunkBytes),
                .cached_chunk_bytes = 256 << 20,
-               .arena_bytes = std::min<uint64_t>(64 << 20, properties.totalGlobalMem / 1024),
+               .arena_bytes = std::min<uint64_t>(64 << 20, all_bytes / 1024),
                .window = std::min(lanes + lanes / 2 + 4, kTrayCount),
                .match_budget = 512 << 20};
   }

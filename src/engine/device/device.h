@@ -60,8 +60,9 @@ class Lane {
 struct DeviceTraits {
   DeviceKind kind;
   std::string name;
-  std::string pci_address;  // empty if it has none
-  uint64_t memory;
+  std::string pci_address;      // empty if it has none
+  uint64_t bar_bytes;           // how much of its memory other PCIe devices can reach at once; 0 if unknown
+  uint64_t memory;              // of a GPU: what was free when the engine started
   uint32_t lanes;               // how many threads keep it busy
   uint32_t chunk_bytes;         // also the size of a range in the cache
   uint64_t cached_chunk_bytes;  // how much of a table one run over the cache should cover

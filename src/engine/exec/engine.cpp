@@ -7,45 +7,6 @@
 #include "engine/host/host_limits.h"
 
 namespace millrace::engine {
-namespace {
-
-constexpr uint32_t kReaders = 16;
-
-uint64_t cache_limit(const EngineSettings& settings, const DeviceTraits& device) {
-  if (settings.cache_bytes >= 0) return settings.cache_bytes;
-  return device.kind == DeviceKind::kCuda ? device.memory / 2
-                                          : std::min(settings.shared_buffers_bytes, device.memory / 4);
-}
-
-uint64_t job_memory_limit(const EngineSettings& settings, const DeviceTraits& device) {
-  // Join tables are built, and groups read out, in host memory whatever the device.
-  return settings.job_memory_bytes >= 0 ? settings.job_memory_bytes : std::min(device.memory / 2, usable_memory() / 4);
-}
-
-uint32_t buffer_count(const DeviceTraits& device) { return std::min(device.window * 3 / 2, kMaxHostBuffers); }
-
-uint32_t threads_for(const EngineSettings& settings) {
-  // Buffers grow with the threads, and a container may have many cores and little memory.
-  constexpr uint64_t kMemoryPerThread = 128 << 20;
-  if (settings.threads > 0) return settings.threads;
-  return std::clamp<uint64_t>(usable_memory() / kMemoryPerThread, 1, usable_cores());
-}
-
-}  // namespace
-
-std::unique_ptr<Device> choose_device(Board& board) {
-  const EngineSettings& settings = board.settings;
-  board.remark[0] = 0;
-  if (settings.device != DeviceKind::kCpu) {
-    try {
-      return make_cuda_device(settings.gpu, threads_for(settings));
-    } catch (const DeviceError& error) {
-      if (settings.device == DeviceKind::kCuda) throw;
-      std::snprintf(board.remark, sizeof board.remark, "%s", error.what());
-    }
-  }
-  return make_cpu_device(threads_for(settings));
-}
 
 Engine::Engine(Board& shared_board, std::unique_ptr<Device> chosen)
     : board(shared_board),
@@ -57,8 +18,7 @@ Engine::Engine(Board& shared_board, std::unique_ptr<Device> chosen)
                  [this](size_t size) { return cache.give_way(size); }),
       mailbox_memory(*device, job_memory, board.mailbox_bytes),
       fixed_memory(*device, UINT64_MAX / 2, fixed_used_, [this](size_t size) { return cache.give_way(size); }),
-      chunk_memory(device->allocate_chunk_memory(size_t{buffer_count(device->traits())} * device->traits().chunk_bytes +
-                                                 Transports::kTrialBytes)),
+      chunk_memory(device->allocate_chunk_memory(chunk_memory_bytes(device->traits()))),
       chunk_buffers(chunk_memory.bytes.first(chunk_memory.bytes.size() - Transports::kTrialBytes),
                     device->traits().chunk_bytes),
       transports(device->traits(), chunk_memory, block_size),
@@ -67,11 +27,11 @@ Engine::Engine(Board& shared_board, std::unique_ptr<Device> chosen)
       workers(*device, fixed_memory, device->traits().lanes, "millrace worker"),
       readers(*device, fixed_memory, kReaders, "millrace reader") {
   const DeviceTraits& traits = device->traits();
-  const size_t size = sizeof(HostBuffers) + size_t{buffer_count(traits)} * traits.chunk_bytes;
+  const size_t size = sizeof(HostBuffers) + size_t{host_buffer_count(traits)} * traits.chunk_bytes;
   // Allocated now, so that no backend can die of SIGBUS when it first writes there.
   check(fallocate(host_buffers_file.get(), 0, 0, static_cast<off_t>(size)), "could not allocate the host buffers");
   host_buffers = map<HostBuffers>(size, host_buffers_file.get());
-  host_buffers->count = buffer_count(traits);
+  host_buffers->count = host_buffer_count(traits);
   host_buffers->buffer_bytes = traits.chunk_bytes;
   device->pin({host_buffers->buffer(0), size - sizeof(HostBuffers)});
 
@@ -79,7 +39,7 @@ Engine::Engine(Board& shared_board, std::unique_ptr<Device> chosen)
   std::snprintf(board.device_name, sizeof board.device_name, "%s", traits.name.c_str());
   board.threads = traits.lanes;
   board.cores = usable_cores();
-  board.device_memory = traits.memory;
+  board.device_memory = spare_memory(traits);
   board.chunk_blocks = traits.chunk_bytes / block_size;
   board.cached_chunk_blocks = std::min<uint64_t>(traits.cached_chunk_bytes / block_size, max_chunk_blocks(block_size));
   board.window = std::min(traits.window, kTrayCount);

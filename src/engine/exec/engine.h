@@ -5,6 +5,7 @@
 
 #include "engine/cache/cache.h"
 #include "engine/exec/job.h"
+#include "engine/exec/sizing.h"
 #include "engine/runtime/chunk_buffers.h"
 #include "engine/runtime/mailbox_memory.h"
 #include "engine/transport/transports.h"
@@ -43,8 +44,5 @@ class Engine {
   Workers workers;
   Workers readers;  // for reads that wait for a drive
 };
-
-// The device that the settings ask for. Says on the board why `auto` found no GPU.
-std::unique_ptr<Device> choose_device(Board& board);
 
 }  // namespace millrace::engine

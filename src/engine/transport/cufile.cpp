@@ -2,7 +2,9 @@
 // memory instead, so only its statistics are believed.
 
 #include <cstdlib>
+#include <filesystem>
 
+#include "engine/host/pci.h"
 #include "engine/transport/cufile_library.h"
 #include "engine/transport/transport.h"
 
@@ -37,9 +39,12 @@ class CuFileTransport final : public Transport {
     }
   }
 
-  // Starting the library takes time and pinned memory, so `auto` does not try it without its driver.
+  // Starting the library takes time and pinned memory, so `auto` does not try it without a way for drives to reach the
+  // GPU: nvidia-fs, or the GPU's memory as Linux's own P2PDMA has it.
   bool is_worthwhile(Segment& segment) override {
-    return (stand_in_ != nullptr || access("/proc/driver/nvidia-fs", F_OK) == 0) &&
+    const std::string root = stand_in_ != nullptr ? std::filesystem::path(stand_in_).parent_path() : "";
+    const auto exists = [&](const std::string& path) { return access((root + path).c_str(), F_OK) == 0; };
+    return (exists("/proc/driver/nvidia-fs") || exists(pci_directory(device_.pci_address) + "/p2pmem")) &&
            file_of(segment).way == Way::kByPeer;
   }
 

@@ -7,6 +7,16 @@
 
 namespace millrace::engine {
 
+namespace {
+
+void require_eligible(uint32_t refusal) {
+  if (refusal == MILLRACE_ELIGIBLE) return;
+  const std::string remedy = millrace_refusal_remedy(refusal);
+  throw std::runtime_error(millrace_refusal_text(refusal) + (remedy.empty() ? "" : " (" + remedy + ")"));
+}
+
+}  // namespace
+
 Module::Module(const Descriptor& dma_buf) : device_(open(MILLRACE_DEVICE_PATH, O_RDWR | O_CLOEXEC)) {
   if (!device_ && errno == ENOENT) throw std::runtime_error("the kernel module is not loaded");
   check(device_.get(), "could not open " MILLRACE_DEVICE_PATH);
@@ -21,7 +31,7 @@ millrace_probe Module::probe(int file) const {
   millrace_probe drive{};
   drive.fd = file;
   check(ioctl(device_.get(), MILLRACE_IOC_PROBE, &drive), "could not probe the table's file");
-  if (drive.refusal != MILLRACE_ELIGIBLE) throw std::runtime_error(millrace_refusal_text(drive.refusal));
+  require_eligible(drive.refusal);
   return drive;
 }
 
@@ -39,7 +49,7 @@ Module::Job::Job(const Module& module, const Order& order)
                           .flags = order.even_if_cached ? MILLRACE_SUBMIT_DMA_CLEAN : 0,
                           .refusal = MILLRACE_ELIGIBLE};
   handle_ = ioctl(module_, MILLRACE_IOC_SUBMIT, &request);
-  if (request.refusal != MILLRACE_ELIGIBLE) throw std::runtime_error(millrace_refusal_text(request.refusal));
+  require_eligible(request.refusal);
   check(handle_, "could not submit a read to the kernel module");
 }
 

@@ -8,8 +8,10 @@
 #include <fstream>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
+#include "engine/host/pci.h"
 #include "engine/transport/library.h"
 
 namespace millrace::engine {
@@ -67,13 +69,59 @@ void ask_libnvme(const std::string& controller_name, const std::string& disk_nam
   }
 }
 
+struct Namespace {
+  fs::path disk;
+  fs::path controller;  // of several, the first
+};
+
+std::vector<fs::path> links_in(const fs::path& directory) {
+  std::vector<fs::path> links;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(directory, ignored)) {
+    if (entry.is_symlink(ignored)) links.push_back(entry);
+  }
+  std::ranges::sort(links);
+  return links;
+}
+
+fs::path whole_disk(const fs::path& link) {
+  const fs::path disk = resolve(link);
+  return resolve(disk / "partition").empty() ? disk : disk.parent_path();
+}
+
+// A multipath namespace lies in a subsystem, which links to its controllers.
+std::optional<Namespace> namespace_at(const fs::path& disk) {
+  std::vector<fs::path> candidates = links_in(disk.parent_path());
+  if (disk.parent_path().parent_path().filename() != "nvme-subsystem") candidates = {disk.parent_path()};
+  for (const fs::path& candidate : candidates) {
+    if (const fs::path controller = resolve(candidate); controller.parent_path().filename() == "nvme")
+      return Namespace{disk, controller};
+  }
+  return std::nullopt;
+}
+
+std::string describe_namespace(const Namespace& space) {
+  Drive drive{"", first_word<int>(space.disk / "nsid"), first_word<int>(space.disk / "queue/logical_block_size")};
+  try {
+    ask_libnvme(space.controller.filename(), space.disk.filename(), drive);
+  } catch (const std::runtime_error&) {
+    drive.model = "libnvme is not installed";
+  }
+  return space.controller.filename().native() + (drive.model.empty() ? "" : " (" + drive.model + ")") + ", namespace " +
+         std::to_string(drive.namespace_id) + ", " + std::to_string(drive.sector_bytes) + "-byte sectors";
+}
+
+size_t shared_steps(const std::vector<std::string>& from, const std::vector<std::string>& to) {
+  return std::ranges::mismatch(from, to).in1 - from.begin();
+}
+
 }  // namespace
 
 std::string describe_distance(const std::string& drive, const std::string& gpu) {
   const std::vector<std::string> from = pci_chain(drive);
   const std::vector<std::string> to = pci_chain(gpu);
   if (from.empty() || to.empty()) return "";
-  const auto shared = static_cast<size_t>(std::ranges::mismatch(from, to).in1 - from.begin());
+  const size_t shared = shared_steps(from, to);
   const size_t hops = from.size() + to.size() - 2 * shared;
   return std::to_string(hops) + " PCIe hops from the GPU, " +
          (shared == 0   ? "across host bridges"
@@ -84,24 +132,23 @@ std::string describe_distance(const std::string& drive, const std::string& gpu) 
 std::string describe_drive(int file, const std::string& gpu_address) {
   struct stat status {};
   if (fstat(file, &status) != 0) return "";
-  fs::path disk =
-      resolve("/sys/dev/block/" + std::to_string(major(status.st_dev)) + ":" + std::to_string(minor(status.st_dev)));
-  if (!resolve(disk / "partition").empty()) disk = disk.parent_path();
-  const fs::path controller = disk.parent_path();
-  if (controller.parent_path().filename() != "nvme") return "";
-
-  Drive drive{"", first_word<int>(disk / "nsid"), first_word<int>(disk / "queue/logical_block_size")};
-  try {
-    ask_libnvme(controller.filename(), disk.filename(), drive);
-  } catch (const std::runtime_error&) {
-    drive.model = "libnvme is not installed";
+  const fs::path disk =
+      whole_disk("/sys/dev/block/" + std::to_string(major(status.st_dev)) + ":" + std::to_string(minor(status.st_dev)));
+  if (disk.empty()) return "";
+  const auto level = first_word<std::string>(disk / "md/level");
+  std::vector<Namespace> spaces;
+  for (const fs::path& member : level.empty() ? std::vector{disk} : links_in(disk / "slaves")) {
+    if (const std::optional<Namespace> space = namespace_at(whole_disk(member))) spaces.push_back(*space);
   }
-  std::string gpu = gpu_address;
-  std::ranges::transform(gpu, gpu.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  const std::string distance = gpu.empty() ? "" : describe_distance(controller, resolve("/sys/bus/pci/devices/" + gpu));
-  return controller.filename().native() + (drive.model.empty() ? "" : " (" + drive.model + ")") + ", namespace " +
-         std::to_string(drive.namespace_id) + ", " + std::to_string(drive.sector_bytes) + "-byte sectors" +
-         (distance.empty() ? "" : ", " + distance);
+  if (spaces.empty()) return "";
+
+  const fs::path gpu = gpu_address.empty() ? "" : resolve(pci_directory(gpu_address));
+  const Namespace& farthest = *std::ranges::min_element(
+      spaces, {}, [&](const Namespace& space) { return shared_steps(pci_chain(space.controller), pci_chain(gpu)); });
+  const std::string distance = describe_distance(farthest.controller, gpu);
+  const std::string array = disk.filename().native() + ", a " + level + " whose farthest of " +
+                            std::to_string(spaces.size()) + " NVMe drives is ";
+  return (level.empty() ? "" : array) + describe_namespace(farthest) + (distance.empty() ? "" : ", " + distance);
 }
 
 }  // namespace millrace::engine

@@ -6,7 +6,7 @@
 namespace millrace::engine {
 
 // Such as "nvme0 (MODEL), namespace 1, 512-byte sectors, 4 PCIe hops from the GPU, through a switch". What cannot be
-// learnt is left out, and it is empty for a file that is not directly on an NVMe drive.
+// learnt is left out, and it is empty for a file that is neither on an NVMe drive nor on an md array of some.
 std::string describe_drive(int file, const std::string& gpu_address);
 
 // The arguments are the two devices' directories under /sys/devices.

@@ -13,7 +13,12 @@ uint64_t Segment::size() const {
 bool Segment::seems_cached(uint64_t offset, uint64_t size) {
   constexpr uint64_t kSamples = 4;
   if (!window_ || window_.get_deleter().size < offset + size) {
-    window_ = map<uint8_t>(round_up(offset + size, 1 << 30), buffered(), PROT_NONE);
+    try {
+      window_ = map<uint8_t>(round_up(offset + size, 1 << 30), buffered(), PROT_NONE);
+    } catch (const std::system_error&) {
+      // The file system has no shared mappings, or the address space is limited.
+      return false;
+    }
   }
   const auto page = static_cast<uint64_t>(getpagesize());
   uint64_t cached = 0;

@@ -143,13 +143,13 @@ void define_for_engine() {
                           PGC_SIGHUP, 0, nullptr, nullptr, nullptr);
   DefineCustomIntVariable(
       "millrace.cache_size", "Sets the size of the column cache.",
-      "0 turns it off. -1 means half of the GPU's memory, or on the CPU device the size of shared_buffers, "
+      "0 turns it off. -1 means half of the GPU's free memory, or on the CPU device the size of shared_buffers, "
       "up to a quarter of the host's memory.",
       &cache_size, -1, -1, MAX_KILOBYTES, PGC_SIGHUP, GUC_UNIT_KB, check_memory_limit, nullptr, nullptr);
-  DefineCustomIntVariable("millrace.max_query_memory",
-                          "Sets the engine's memory for the join tables and groups of all queries.",
-                          "-1 means a quarter of the host's memory, and at most half of the GPU's.", &max_query_memory,
-                          -1, -1, MAX_KILOBYTES, PGC_SIGHUP, GUC_UNIT_KB, check_memory_limit, nullptr, nullptr);
+  DefineCustomIntVariable(
+      "millrace.max_query_memory", "Sets the engine's memory for the join tables and groups of all queries.",
+      "-1 means a quarter of the host's memory, and at most half of what the GPU has free.", &max_query_memory, -1, -1,
+      MAX_KILOBYTES, PGC_SIGHUP, GUC_UNIT_KB, check_memory_limit, nullptr, nullptr);
 }
 
 }  // namespace

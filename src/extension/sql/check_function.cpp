@@ -19,10 +19,12 @@ extern "C" {
 #include "access/tableam.h"
 #include "access/visibilitymap.h"
 #include "catalog/catalog.h"
+#include "catalog/partition.h"
 #include "catalog/pg_tablespace.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 PG_FUNCTION_INFO_V1(millrace_check);
@@ -93,8 +95,18 @@ void each_row_of(Oid catalog, Visit visit) {
 struct Table {
   Oid oid;
   Oid tablespace;
+  Oid root;  // of its partitions' tree, or else itself
   BlockNumber blocks;
   BlockNumber visible;
+};
+
+// A table, or all of its partitions.
+struct Family {
+  Oid root;
+  uint64_t blocks;
+  uint64_t visible;
+
+  bool needs_vacuum() const { return static_cast<double>(visible) < kEnoughVisible * static_cast<double>(blocks); }
 };
 
 // The database's tables that may take the direct route, and its catalogs, largest first. The map itself is counted,
@@ -106,13 +118,41 @@ Vec<Table> survey_tables() {
         row.relpersistence != RELPERSISTENCE_PERMANENT)
       return;
     with_table(row.oid, [&](Relation relation) {
-      Table table{row.oid, compat::table_id(relation).tablespace, RelationGetNumberOfBlocks(relation), 0};
+      List* ancestors = row.relispartition ? get_partition_ancestors(row.oid) : NIL;
+      Table table{row.oid, compat::table_id(relation).tablespace, ancestors == NIL ? row.oid : llast_oid(ancestors),
+                  RelationGetNumberOfBlocks(relation), 0};
       visibilitymap_count(relation, &table.visible, nullptr);
       if (table.blocks > 0) tables.add(table);
     });
   });
   std::ranges::sort(tables, std::greater(), &Table::blocks);
   return tables;
+}
+
+// A partition is named by itself only if the whole table is not. The largest come first.
+Vec<Family> large_and_unvacuumed(Vec<Table> tables, int64 large_bytes) {
+  Vec<Family> found;
+  const auto consider = [&](Family family) {
+    const bool is_found = family.needs_vacuum() && static_cast<int64>(family.blocks * BLCKSZ) >= large_bytes &&
+                          !IsCatalogRelationOid(family.root);
+    if (is_found) found.add(family);
+    return is_found;
+  };
+  std::ranges::sort(tables, {}, &Table::root);
+  for (Table* first = tables.begin(); first != tables.end();) {
+    const std::span members(first, std::ranges::upper_bound(first, tables.end(), first->root, {}, &Table::root));
+    Family family{first->root, 0, 0};
+    for (const Table& member : members) {
+      family.blocks += member.blocks;
+      family.visible += member.visible;
+    }
+    if (!consider(family)) {
+      for (const Table& member : members) consider({member.oid, member.blocks, member.visible});
+    }
+    first += members.size();
+  }
+  std::ranges::sort(found, std::greater(), &Family::blocks);
+  return found;
 }
 
 class Check {
@@ -169,7 +209,8 @@ class Check {
               "it is so low that most joins and groups are left to PostgreSQL", "Raise it, or set it to -1.");
     }
     if (board().ready && board().cache_limit > board().device_memory) {
-      warning({"setting", "millrace.cache_size"}, "it is more than the device's memory", "Lower it, or set it to -1.");
+      warning({"setting", "millrace.cache_size"}, "it is more than the device has to spare",
+              "Lower it, or set it to -1.");
     }
     if (compat::snapshots_can_be_too_old()) {
       warning({"setting", "old_snapshot_threshold"}, "it is set, so no query uses the engine",
@@ -192,15 +233,16 @@ class Check {
          "Run the check in a database that has one.");
   }
 
-  void visibility(const Table& table) const {
-    if (table.visible >= kEnoughVisible * table.blocks || IsCatalogRelationOid(table.oid)) return;
-    const char* name = DatumGetCString(DirectFunctionCall1(regclassout, ObjectIdGetDatum(table.oid)));
+  void visibility(const Family& table) const {
+    const char* name = DatumGetCString(DirectFunctionCall1(regclassout, ObjectIdGetDatum(table.root)));
+    const bool is_partitioned = get_rel_relkind(table.root) == RELKIND_PARTITIONED_TABLE;
     warning({"visibility", name},
-            psprintf("only %u of its %u blocks are all-visible, and the others %s", table.visible, table.blocks,
+            psprintf("only " UINT64_FORMAT " of its " UINT64_FORMAT " blocks are all-visible, and the others %s",
+                     uint64{table.visible}, uint64{table.blocks},
                      journal::is_on() ? "cannot be read directly" : "can be neither read directly nor cached"),
-            psprintf("Run VACUUM %s. If this recurs, lower its autovacuum_vacuum_scale_factor and "
+            psprintf("Run VACUUM %s. If this recurs, lower its %sautovacuum_vacuum_scale_factor and "
                      "autovacuum_vacuum_insert_scale_factor.",
-                     name));
+                     name, is_partitioned ? "partitions' " : ""));
   }
 
  private:
@@ -223,8 +265,10 @@ class Check {
     const char* threads = psprintf("%u CPU thread%s", board().threads, board().threads == 1 ? "" : "s");
     if (why_no_gpu[0] == 0) return ok({"device"}, psprintf("%s, as millrace.device asks", threads));
     add({"device"}, nvidia_driver() != nullptr ? "warning" : "note", psprintf("%s (%s)", threads, why_no_gpu),
-        std::strstr(why_no_gpu, "no CUDA support") != nullptr
-            ? "To use a GPU, build pg_millrace with nvcc in PATH."
+        std::strstr(why_no_gpu, "no CUDA support") != nullptr ? "To use a GPU, build pg_millrace with nvcc in PATH."
+        : std::strstr(why_no_gpu, "memory") != nullptr
+            ? "To use the GPU, stop some of the programs that nvidia-smi lists, or lower millrace.threads. Then "
+              "restart the server."
             : "To use a GPU, make sure that nvidia-smi shows it to the server's user, that the driver is new enough "
               "and that millrace.gpu is its number. Then restart the server.");
   }
@@ -238,8 +282,8 @@ class Check {
       note({"file system", tablespace}, finding, "For peer-to-peer DMA, keep large tables on ext4 or XFS.");
     }
     if (pcie_path != nullptr) return ok({"PCIe path", tablespace}, pcie_path);
-    note({"PCIe path", tablespace}, "the file system is not directly on one PCIe drive",
-         "For peer-to-peer DMA, give each NVMe drive a file system and a tablespace of its own, without LVM or RAID.");
+    note({"PCIe path", tablespace}, "the file system is neither on a PCIe drive nor on an md array of some",
+         "For peer-to-peer DMA, put it directly on an NVMe drive or on an md RAID0 of some, without LVM.");
   }
 
   // The transport that `auto` takes, after those that it would prefer and any that millrace.transport names.
@@ -274,9 +318,7 @@ void check(const SetResult& result, int64 large_table_bytes) {
   each_row_of<FormData_pg_tablespace>(TableSpaceRelationId, [&](const FormData_pg_tablespace& row) {
     if (row.oid != GLOBALTABLESPACE_OID) check.tablespace(row.oid, NameStr(row.spcname), tables);
   });
-  for (const Table& table : tables) {
-    if (int64{table.blocks} * BLCKSZ >= large_table_bytes) check.visibility(table);
-  }
+  for (const Family& table : large_and_unvacuumed(tables, large_table_bytes)) check.visibility(table);
 }
 
 void list_transports(const SetResult& result, Oid table) {

@@ -3,6 +3,7 @@
 #include <mntent.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 extern "C" {
 #include "common/string.h"
@@ -13,22 +14,41 @@ extern "C" {
 namespace millrace {
 namespace {
 
-// A disk's place in sysfs is like /sys/devices/pci0000:00/0000:00:01.0/0000:01:00.0/nvme/nvme0/nvme0n1.
-const char* pcie_path_of(const char* directory) {
-  struct stat status {};
-  char place[PATH_MAX];
-  if (stat(directory, &status) != 0 ||
-      realpath(psprintf("/sys/dev/block/%u:%u", major(status.st_dev), minor(status.st_dev)), place) == nullptr)
-    return nullptr;
-  StringInfoData path;
-  initStringInfo(&path);
+// A drive's place in sysfs is like /sys/devices/pci0000:00/0000:00:01.0/0000:01:00.0/nvme/nvme0/nvme0n1.
+bool add_pcie_path(StringInfo paths, char* place) {
+  const int start = paths->len;
   for (char* rest = place; rest != nullptr;) {
     const char* part = strsep(&rest, "/");
     if (part[std::strspn(part, "0123456789abcdef:.")] == 0 && std::strchr(part, ':') != nullptr &&
         std::strchr(part, '.') != nullptr)
-      appendStringInfo(&path, "%s%s", path.len > 0 ? " > " : "", part);
+      appendStringInfo(paths, "%s%s", paths->len > start ? " > " : start > 0 ? "; " : "", part);
   }
-  return path.len > 0 ? path.data : nullptr;
+  return paths->len > start;
+}
+
+// An array links to its members, and a multipath namespace's subsystem to its controllers.
+void add_pcie_paths(StringInfo paths, const char* link) {
+  char place[PATH_MAX];
+  if (realpath(link, place) == nullptr || add_pcie_path(paths, pstrdup(place))) return;
+  if (access(psprintf("%s/partition", place), F_OK) == 0) get_parent_directory(place);
+  const bool is_array = access(psprintf("%s/md", place), F_OK) == 0;
+  if (!is_array && std::strstr(place, "/nvme-subsystem/") == nullptr) return;
+  const char* links = psprintf(is_array ? "%s/slaves" : "%s/..", place);
+  DIR* directory = AllocateDir(links);
+  while (const dirent* entry = ReadDirExtended(directory, links, DEBUG1)) {
+    if (entry->d_type == DT_LNK && (is_array || std::strncmp(entry->d_name, "nvme", 4) == 0))
+      add_pcie_paths(paths, psprintf("%s/%s", links, entry->d_name));
+  }
+  FreeDir(directory);
+}
+
+const char* pcie_path_of(const char* directory) {
+  struct stat status {};
+  if (stat(directory, &status) != 0) return nullptr;
+  StringInfoData paths;
+  initStringInfo(&paths);
+  add_pcie_paths(&paths, psprintf("/sys/dev/block/%u:%u", major(status.st_dev), minor(status.st_dev)));
+  return paths.len > 0 ? paths.data : nullptr;
 }
 
 }  // namespace

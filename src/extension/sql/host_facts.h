@@ -11,7 +11,7 @@ const char* nvidia_driver();
 struct Storage {
   const char* file_system;
   const char* source;
-  const char* pcie_path;  // the PCI addresses from the root complex down to the drive
+  const char* pcie_path;  // the PCI addresses from the root complex down to each drive
 };
 
 Storage storage_under(const char* directory);
