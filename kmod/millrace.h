@@ -134,7 +134,7 @@ struct millrace_dma {
 /* Reads of a stacked disk, caught on their way down. */
 struct millrace_trace {
 	struct block_device *bdev;
-	struct bio_list held;
+	struct bio *held;
 	bool may_hold;
 	atomic_t pending;
 	struct completion ended;

@@ -135,7 +135,10 @@ struct millrace_wait {
 /* Returns once no job can write to the region any more. */
 #define MILLRACE_IOC_UNREGISTER \
 	_IOW(MILLRACE_IOC_TYPE, 0x43, struct millrace_unregister)
-/* Returns the job's handle, without waiting for the lock or the drive. */
+/*
+ * Returns the job's handle. It waits for neither the lock nor a read, but does
+ * for an array that is suspended or a path that is being reset.
+ */
 #define MILLRACE_IOC_SUBMIT \
 	_IOWR(MILLRACE_IOC_TYPE, 0x44, struct millrace_submit)
 /* Success ends the handle's life. After ETIMEDOUT or EINTR, wait again. */
@@ -183,11 +186,11 @@ static inline const char *millrace_refusal_text(__u32 refusal)
 	case MILLRACE_REFUSED_IOMMU:
 		return "the region's addresses do not pass the controller's IOMMU";
 	case MILLRACE_REFUSED_RAID_LEVEL:
-		return "the array mirrors, has parity or is being reshaped";
+		return "the array is not a RAID0, or is being reshaped";
 	case MILLRACE_REFUSED_ARRAY_DOWN:
 		return "the array has lost a member, or is suspended";
 	case MILLRACE_REFUSED_DRIVE_COUNT:
-		return "the array has more than 32 drives";
+		return "the array has more than 32 drives or paths";
 	default:
 		return "unknown refusal";
 	}

@@ -6,10 +6,11 @@
  * The module computes no geometry. It hands the stacking driver an ordinary
  * read, and catches the reads that the driver makes of the disks beneath: while
  * current->bio_list is set, the block layer queues them there. They are never
- * issued. They stay "in flight" until our own commands have ended, and so hold
- * back whatever waits for an array's reads.
+ * issued. The first stays "in flight" until our own commands have ended, and so
+ * holds back whatever waits for an array's reads.
  */
 
+#include <linux/blk-cgroup.h>
 #include <linux/major.h>
 #include <linux/mm.h>
 #include <linux/sysfs.h>
@@ -48,13 +49,21 @@ static bool is_redundant(struct gendisk *array)
 	return !md || action;
 }
 
+/* RAID0 takes no request larger than its chunk. A linear array has no chunk. */
+static bool is_raid0(struct gendisk *array)
+{
+	return !is_redundant(array) && queue_max_hw_sectors(array->queue) <=
+					       queue_io_min(array->queue) >>
+					       SECTOR_SHIFT;
+}
+
 /* Does this stacked disk pass a read on as it is? */
 static enum millrace_refusal check_layer(const struct millrace_trace *trace,
 					 struct gendisk *disk)
 {
 	if (is_array(disk) && disk == trace->bdev->bd_disk)
-		return is_redundant(disk) ? MILLRACE_REFUSED_RAID_LEVEL :
-					    MILLRACE_ELIGIBLE;
+		return is_raid0(disk) ? MILLRACE_ELIGIBLE :
+					MILLRACE_REFUSED_RAID_LEVEL;
 	return strstarts(disk->disk_name, "nvme") ? MILLRACE_ELIGIBLE :
 						    MILLRACE_REFUSED_STACKED;
 }
@@ -89,6 +98,9 @@ static struct bio *make_read(struct millrace_trace *trace, u64 pos, u32 length)
 		__bio_add_page(bio, sink[done / PAGE_SIZE],
 			       min_t(u32, length - done, PAGE_SIZE), 0);
 	bio->bi_iter.bi_sector = pos >> SECTOR_SHIFT;
+	/* The caller's own control group may be throttled, and keep the read.
+	 */
+	bio_associate_blkg_from_css(bio, blkcg_root_css);
 	bio->bi_end_io = on_read_ended;
 	bio->bi_private = trace;
 	atomic_inc(&trace->pending);
@@ -145,16 +157,12 @@ static enum millrace_refusal descend(struct millrace_trace *trace,
 	return refusal;
 }
 
-static void let_go(struct millrace_trace *trace)
+static void let_go(struct bio *bio)
 {
-	struct bio *bio;
+	struct gendisk *disk = bio->bi_bdev->bd_disk;
 
-	while ((bio = bio_list_pop(&trace->held))) {
-		struct gendisk *disk = bio->bi_bdev->bd_disk;
-
-		bio_endio(bio);
-		put_device(disk_to_dev(disk));
-	}
+	bio_endio(bio);
+	put_device(disk_to_dev(disk));
 }
 
 /* Until the trace ends, the caller must not wait for I/O on @bdev. */
@@ -162,7 +170,7 @@ void millrace_trace_begin(struct millrace_trace *trace,
 			  struct block_device *bdev)
 {
 	trace->bdev = bdev;
-	bio_list_init(&trace->held);
+	trace->held = NULL;
 	trace->may_hold = false;
 	atomic_set(&trace->pending, 1);
 	init_completion(&trace->ended);
@@ -186,12 +194,14 @@ static u32 unsplit_length(struct block_device *bdev,
 
 /*
  * Visits what one read yields of the first @length bytes of @run, and takes
- * that off it. Returns -EAGAIN if the read was turned down.
+ * that off it. Returns -EAGAIN if the read was turned down, and -EBUSY if it
+ * was put aside until a path returns.
  */
 static int follow_once(struct millrace_trace *trace,
 		       struct millrace_transfer *run, u32 length,
 		       millrace_visit_fn *visit, void *context)
 {
+	int pending = atomic_read(&trace->pending);
 	struct bio *bio = make_read(trace, run->disk_pos, length);
 	struct bio_list caught = {};
 	u32 visited = 0, end = 0;
@@ -200,7 +210,7 @@ static int follow_once(struct millrace_trace *trace,
 	if (!bio)
 		return -ENOMEM;
 	outcome = descend(trace, bio, &caught);
-	bio_list_for_each(bio, &caught) {
+	while ((bio = bio_list_pop(&caught))) {
 		u32 start = page_private(bio_page(bio)) * PAGE_SIZE +
 			    bio_offset(bio);
 		struct millrace_transfer part = {
@@ -213,16 +223,21 @@ static int follow_once(struct millrace_trace *trace,
 			outcome = visit(context, bio->bi_bdev->bd_disk, part);
 		visited += part.length;
 		end = max(end, start + part.length);
-	}
-	bio_list_merge(&trace->held, &caught);
 
-	/* There, holding them stops nothing, and md may free their pool. */
-	if (!MD_WAITS_FOR_READS)
-		let_go(trace);
+		/*
+		 * More would drain md's pool of clones. Where md does not wait,
+		 * one stops nothing, and the pool may be freed beneath it.
+		 */
+		if (MD_WAITS_FOR_READS && !trace->held)
+			trace->held = bio;
+		else
+			let_go(bio);
+	}
 	if (outcome)
 		return outcome;
 	if (!visited)
-		return -EAGAIN;
+		return atomic_read(&trace->pending) > pending ? -EBUSY :
+								-EAGAIN;
 	if (visited != end)
 		return -EIO;
 
@@ -259,7 +274,7 @@ int millrace_trace_follow(struct millrace_trace *trace,
 			length /= 2;
 		} while (outcome == -EAGAIN && length >= lba_size);
 	}
-	if (outcome != -EAGAIN)
+	if (outcome != -EAGAIN && outcome != -EBUSY)
 		return outcome;
 	return is_array(trace->bdev->bd_disk) ? MILLRACE_REFUSED_ARRAY_DOWN :
 						MILLRACE_REFUSED_MULTIPATH;
@@ -271,7 +286,8 @@ bool millrace_trace_end(struct millrace_trace *trace)
 	struct gendisk *disk = trace->bdev->bd_disk;
 	bool stayed = !is_array(disk) || !is_redundant(disk);
 
-	let_go(trace);
+	if (trace->held)
+		let_go(trace->held);
 	memalloc_noio_restore(trace->allocation_flags);
 	if (!atomic_dec_and_test(&trace->pending))
 		wait_for_completion_io(&trace->ended);
@@ -286,11 +302,17 @@ static int survey_at(struct block_device *bdev, u64 pos,
 		.length = bdev_logical_block_size(bdev),
 	};
 	struct millrace_trace trace;
-	int outcome;
+	int outcome, tries;
 
-	millrace_trace_begin(&trace, bdev);
-	outcome = millrace_trace_follow(&trace, run, visit, context);
-	millrace_trace_end(&trace);
+	/* The end of the first try waits for a path that is being reset. */
+	for (tries = 0; tries < 2; tries++) {
+		millrace_trace_begin(&trace, bdev);
+		outcome = millrace_trace_follow(&trace, run, visit, context);
+		millrace_trace_end(&trace);
+		if (outcome != MILLRACE_REFUSED_ARRAY_DOWN &&
+		    outcome != MILLRACE_REFUSED_MULTIPATH)
+			break;
+	}
 	return outcome;
 }
 

@@ -27,6 +27,7 @@ void allow_all_descriptors() {
   // Of the server's processes, this is the one whose death restarts nothing else.
   std::ofstream("/proc/self/oom_score_adj") << 1000;
   Engine engine(board, choose_device(board));
+  if (board.settings.device == DeviceKind::kAuto && board.device == DeviceKind::kCpu) leave_gpu();
   Server server(engine, kSocketPath);
   board.ready = true;
   try {

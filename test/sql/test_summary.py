@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pytest
 
 from harness.routes import make_cold, make_visible
+from harness.session import PARALLEL
 
 PARTITIONS = 40
 
@@ -32,7 +33,7 @@ def tables(module_db):
     module_db.execute("""
         CREATE TABLE kinds AS SELECT g AS v, g % 5 AS kind FROM generate_series(1, 200) AS g;
         CREATE TABLE events (id int, v int) PARTITION BY HASH (id);
-        CREATE FUNCTION dear(int) RETURNS int LANGUAGE plpgsql COST 1000 AS 'BEGIN RETURN $1; END';
+        CREATE FUNCTION dear(int) RETURNS int LANGUAGE plpgsql PARALLEL SAFE COST 1000 AS 'BEGIN RETURN $1; END';
         CREATE ROLE outsider LOGIN""")
     for n in range(PARTITIONS):
         bounds = f"MODULUS {PARTITIONS}, REMAINDER {n}"
@@ -64,6 +65,25 @@ def test_work_in_the_backend_leads_though_every_step_is_accelerated(db, sql, ste
     steps = db.rows("SELECT DISTINCT accelerated FROM millrace_explain(%s) WHERE step <> 'query'", [sql])
     first = summarise(db, sql)[0]
     assert steps == [("t",)] and (first.step, first.accelerated) == (step, "f") and int(first.percent) > 50
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT * FROM kinds WHERE v > (SELECT avg(v) FROM facts)",
+        "SELECT (SELECT sum(v) FROM facts)",
+        "SELECT count(*) FROM facts, (SELECT * FROM events LIMIT 1) AS one",
+    ],
+)
+def test_a_subquery_counts_once_and_for_what_is_read_of_it(db, sql):
+    db.set({"millrace.whole_queries": "off", "millrace.force": "off"})
+    assert sum(int(line.percent) for line in summarise(db, sql) if "facts" in (line.relation or "")) > 90
+
+
+def test_a_parallel_aggregate_keeps_its_cost(db):
+    db.set({**PARALLEL, "millrace.whole_queries": "off", "millrace.force": "off"})
+    first = summarise(db, "SELECT bit_xor(dear(v)) FROM facts")[0]
+    assert (first.step, first.accelerated) == ("aggregate", "f") and "above" not in first.remedy
 
 
 def test_a_sort_is_blamed_on_what_keeps_the_whole_query_out(db):
@@ -114,7 +134,8 @@ def test_the_engines_blocks_are_in_our_view_and_not_in_postgresqls(db):
         db.execute("SELECT pg_stat_force_next_flush()")
         [row] = db.rows("""
             SELECT heap_blks_read + heap_blks_hit, coalesce(direct_blocks, 0)
-            FROM pg_statio_user_tables LEFT JOIN pg_stat_millrace_tables USING (relid) WHERE relid = 'facts'::regclass""")
+            FROM pg_statio_user_tables LEFT JOIN pg_stat_millrace_tables USING (relid)
+            WHERE relid = 'facts'::regclass""")
         return [int(count) for count in row]
 
     db.set({"millrace.use_cache": "off"})

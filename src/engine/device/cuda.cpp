@@ -324,6 +324,8 @@ class CudaDevice final : public Device {
 
 }  // namespace
 
+void leave_gpu() { cudaDeviceReset(); }
+
 std::unique_ptr<Device> make_cuda_device(uint32_t gpu, uint32_t threads) {
   return std::make_unique<CudaDevice>(static_cast<int>(gpu), threads);
 }

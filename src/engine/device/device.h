@@ -95,5 +95,7 @@ class Device {
 std::unique_ptr<Device> make_cpu_device(uint32_t threads);
 // Throws, with the reason, if there is no such GPU.
 std::unique_ptr<Device> make_cuda_device(uint32_t gpu, uint32_t threads);
+// Gives back the memory that CUDA itself holds on the GPU that this thread tried. No device may be using it.
+void leave_gpu();
 
 }  // namespace millrace::engine

@@ -96,7 +96,12 @@ class P2pTransport final : public Transport {
       if (!dma_buf_) dma_buf_ = memory_.export_dma_buf();
       if (!module_) module_.emplace(dma_buf_);
       module_->probe(segment.buffered());
-      return send_canary(segment, lane);
+      const Stripe stripe = stripe_of(segment.buffered());
+      const uint64_t step = std::max<uint64_t>(1, stripe.chunk_bytes / canary_.size());
+      for (uint32_t member = 0; member < stripe.members; ++member) {
+        if (auto obstacle = send_canary(segment, member * step, lane)) return obstacle;
+      }
+      return std::nullopt;
     } catch (const DeviceError&) {
       throw;
     } catch (const std::runtime_error& error) {
@@ -106,7 +111,7 @@ class P2pTransport final : public Transport {
   }
 
   // A drive reports success for a write that was dropped on its way, so one block is read both ways and compared.
-  std::optional<std::string> send_canary(const Segment& segment, Lane& lane) const {
+  std::optional<std::string> send_canary(const Segment& segment, uint64_t first_try, Lane& lane) const {
     const auto size = static_cast<uint32_t>(canary_.size());
     const uint64_t blocks = segment.size() / size;
     const Mapping<uint8_t> room = map<uint8_t>(size_t{4} * size);  // aligned for O_DIRECT
@@ -114,7 +119,7 @@ class P2pTransport final : public Transport {
     const std::span before = part(0), after = part(1), opposite = part(2), arrived = part(3);
     std::string outcome = "the file is empty";
     for (uint32_t attempt = 0; attempt < kCanaryTries && blocks > 0; ++attempt) {
-      const auto block = static_cast<uint32_t>(blocks * attempt / kCanaryTries);
+      const auto block = static_cast<uint32_t>((first_try + blocks * attempt / kCanaryTries) % blocks);
       const auto read_plainly = [&](std::span<uint8_t> to) {
         return pread(segment.direct(), to.data(), size, off_t{block} * size) == size;
       };

@@ -89,6 +89,14 @@ fs::path whole_disk(const fs::path& link) {
   return resolve(disk / "partition").empty() ? disk : disk.parent_path();
 }
 
+// Empty if the file is on no disk.
+fs::path disk_of(int file) {
+  struct stat status {};
+  if (fstat(file, &status) != 0) return {};
+  return whole_disk("/sys/dev/block/" + std::to_string(major(status.st_dev)) + ":" +
+                    std::to_string(minor(status.st_dev)));
+}
+
 // A multipath namespace lies in a subsystem, which links to its controllers.
 std::optional<Namespace> namespace_at(const fs::path& disk) {
   std::vector<fs::path> candidates = links_in(disk.parent_path());
@@ -129,11 +137,13 @@ std::string describe_distance(const std::string& drive, const std::string& gpu) 
                         : "through a switch");
 }
 
+Stripe stripe_of(int file) {
+  const fs::path disk = disk_of(file);
+  return {first_word<uint32_t>(disk / "md/chunk_size"), std::max(1U, first_word<uint32_t>(disk / "md/raid_disks"))};
+}
+
 std::string describe_drive(int file, const std::string& gpu_address) {
-  struct stat status {};
-  if (fstat(file, &status) != 0) return "";
-  const fs::path disk =
-      whole_disk("/sys/dev/block/" + std::to_string(major(status.st_dev)) + ":" + std::to_string(minor(status.st_dev)));
+  const fs::path disk = disk_of(file);
   if (disk.empty()) return "";
   const auto level = first_word<std::string>(disk / "md/level");
   std::vector<Namespace> spaces;

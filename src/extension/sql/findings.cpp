@@ -85,9 +85,10 @@ struct Subtree {
   Relids tables = nullptr;            // of that level
   List* scanned = NIL;                // the OIDs of all of the tables
   List* families = NIL;
-  List* sources = NIL;       // the findings on the scans whose node of ours is still to come
-  Cost attributed = 0;       // to findings
-  bool in_pipeline = false;  // it stands in for work that the engine does
+  List* sources = NIL;         // the findings on the scans whose node of ours is still to come
+  Cost partial_aggregate = 0;  // attributed, but to a finding that is still to come
+  Cost attributed = 0;         // to findings
+  bool in_pipeline = false;    // it stands in for work that the engine does
   bool has_our_groups = false;
   bool is_aggregated = false;
 
@@ -103,6 +104,7 @@ struct Subtree {
     families = list_concat_unique_oid(families, other.families);
     sources = list_concat(sources, other.sources);
     attributed += other.attributed;
+    partial_aggregate += other.partial_aggregate;
     has_our_groups |= other.has_our_groups;
     is_aggregated |= other.is_aggregated;
     if (other.root == nullptr) return;
@@ -135,6 +137,7 @@ class Report {
     const Plan* plan = node->plan;
     if (bms_is_member(plan->plan_node_id, seen_)) return {};
     seen_ = bms_add_member(seen_, plan->plan_node_id);
+    const uint32_t first = findings_.size();
     Subtree tree = visit_children(node);
     const Cost output_cost = tree.in_pipeline ? 0 : tree.claim(plan, cost_of_output(plan));
     if (is_plan_of(plan, kJoinPlan) || is_plan_of(plan, kAggregatePlan)) {
@@ -152,6 +155,12 @@ class Report {
       if (tree.has_our_groups) add_work("finishing groups", tree, tree.claim(plan), not_whole());
       report_upper(Step::kAggregate, plan, tree, std::exchange(tree.has_our_groups, false));
       tree.is_aggregated = true;
+    } else if (IsA(plan, Agg) && !tree.in_pipeline) {
+      tree.partial_aggregate += tree.claim(plan);
+    } else if (IsA(plan, Limit) && tree.attributed > plan->total_cost) {
+      for (Finding& below : std::span(findings_.begin() + first, findings_.end()))
+        below.own_cost *= plan->total_cost / tree.attributed;
+      tree.attributed = plan->total_cost;
     } else if (const char* step = tree.in_pipeline ? nullptr : whole_query_step(plan)) {
       add_work(step, tree, tree.claim(plan), not_whole());
     }
@@ -184,10 +193,11 @@ class Report {
   }
 
   Subtree visit_children(PlanState* node) {
-    for (List* subplans : {node->initPlan, node->subPlan}) {
-      for (SubPlanState* subplan : items<SubPlanState>(subplans)) visit(subplan->planstate);
-    }
     std::pair<Report*, Subtree> context(this, {});
+    for (List* subplans : {node->initPlan, node->subPlan}) {
+      for (SubPlanState* subplan : items<SubPlanState>(subplans))
+        context.second.attributed += visit(subplan->planstate).attributed;
+    }
     bool (*walker)(PlanState*, void*) = [](PlanState* child, void* data) {
       auto& [report, tree] = *static_cast<decltype(context)*>(data);
       const Subtree below = report->visit(child);
@@ -280,11 +290,10 @@ class Report {
   static Obstacle blame_input(Step step, const Subtree& tree) {
     if (tree.root != nullptr && level_of(const_cast<PlannerInfo*>(tree.root)).inspects_storage)
       return {"the query asks how values are stored, as pg_column_size() does", "Ask that in a query of its own."};
-    if (step == Step::kJoin)
-      return {"neither side is a table or join that the engine could do whole", "See the rows above."};
+    if (step == Step::kJoin) return {"neither side is a table or join that the engine could do whole", kSeeAbove};
     if (tree.root != nullptr && tree.root->parse->distinctClause != NIL && tree.is_aggregated)
       return {"DISTINCT over groups is left to PostgreSQL", "Leave it out if the groups differ anyway."};
-    return {"its input is not a table or join that the engine could do whole", "See the rows above."};
+    return {"its input is not a table or join that the engine could do whole", kSeeAbove};
   }
 
   void report_upper(Step step, const Plan* plan, Subtree& tree, bool ours) {
@@ -298,6 +307,7 @@ class Report {
     const char* label = kStepNames[static_cast<int>(step)];
     Finding finding{Finding::kStep, label, listed(tree.scanned), listed(tree.families), std::nullopt};
     finding.own_cost = ours ? 0 : tree.claim(plan);
+    if (step == Step::kAggregate) finding.own_cost += std::exchange(tree.partial_aggregate, 0);
     if (ours) {
       finding.ours = step == Step::kJoin || best == nullptr ? 0 : plan->total_cost;
       finding.theirs = step == Step::kJoin || best == nullptr ? 0 : best->postgres_cost;

@@ -9,6 +9,8 @@ extern "C" {
 
 namespace millrace {
 
+inline constexpr char kSeeAbove[] = "See the rows above.";
+
 struct Finding {
   enum Kind : uint8_t {
     kQuery,

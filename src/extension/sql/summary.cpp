@@ -23,6 +23,7 @@ struct Line {
     if (finding_weight <= obstacle_weight) return;
     obstacle_weight = finding_weight;
     obstacle = finding.obstacle;
+    if (std::strcmp(obstacle->remedy, kSeeAbove) == 0) obstacle->remedy = "See the other rows.";
     if (is_table && std::strcmp(finding.relation, tables) != 0)
       obstacle->reason = psprintf("in %s, %s", finding.relation, obstacle->reason);
   }

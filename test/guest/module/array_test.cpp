@@ -124,6 +124,20 @@ TEST_F(Raid0, TheMembersReadAtOnce) {
   ExpectWhole(job, file);
 }
 
+TEST_F(Raid0, TheCallersControlGroupIsThrottled) {
+  const Array array("-l 0 -c 64", Devices({"member0", "member1"}));
+  const Mount mount(kArrayDevice, kPlainFs);
+  File file(Mount::kPath, kCount * kBlock);
+  Shell("mount --mkdir -t cgroup2 groups /run/groups && mkdir /run/groups/slow");
+  WriteAttribute("/run/groups/cgroup.subtree_control", "+io");
+  WriteAttribute("/run/groups/slow/io.max", "9:0 riops=2");
+  WriteAttribute("/run/groups/slow/cgroup.procs", "0");
+  for (int round = 0; round < 5; ++round) EXPECT_EQ(client_.Probe(file.fd()).refusal, MILLRACE_ELIGIBLE);
+  ExpectEveryOrder(file);
+  WriteAttribute("/run/groups/cgroup.procs", "0");
+  Shell("rmdir /run/groups/slow && umount /run/groups");
+}
+
 TEST_F(Raid0, OtherArraysAreRefused) {
   const auto expect = [&](const char* options, const std::string& devices, millrace_refusal reason) {
     const Array array(options, devices);

@@ -60,7 +60,7 @@ def many_threads(cluster):
 @pytest.fixture
 def array(db, fill):
     """Makes t on a RAID0 of two drives, one under native multipath, with chunks that split its blocks."""
-    members = [os.readlink(f"/dev/drive/{serial}") for serial in ("member0", "multipath")]
+    members = [str(Path("/dev/drive", serial).readlink()) for serial in ("member0", "multipath")]
     script = f"""
         mdadm -q --create --run /dev/md0 -l 0 -n 2 -c 4 {" ".join(members)} 2>/dev/null
         mkfs.ext4 -q -F -b 4096 -E nodiscard,lazy_itable_init=0 /dev/md0
