@@ -19,7 +19,7 @@ configure() {
     *) die "unknown flavour $flavour: choose release, testing, asan or tsan" ;;
   esac
   read -ra extra <<<"${MILLRACE_CMAKE_ARGS:-}"
-  install_packages g++ cmake ninja-build pkg-config libnvme-dev libgtest-dev python3
+  install_packages g++ cmake ninja-build pkg-config libhwy-dev libnvme-dev libgtest-dev python3
   choose_postgres
 
   # Two installations of one version can differ in block size, and CMake remembers options once given.
@@ -119,6 +119,7 @@ provide_stage() {
     [[ -d $MILLRACE_PACK/stage ]] || die "MILLRACE_PACK must name a directory unpacked from scripts/pack's archive"
     MILLRACE_PACK=$(realpath "$MILLRACE_PACK")
     cp -a --reflink=auto "$MILLRACE_PACK/stage" "$MILLRACE_STAGE"
+    export LD_LIBRARY_PATH=$MILLRACE_STAGE/libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
   else
     compile_for_this_machine
     build_stage "$1" "$MILLRACE_STAGE"

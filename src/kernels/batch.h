@@ -11,6 +11,7 @@
 //   may_skip()               whether none is left, here or in any thread that should stay in step with this one
 //   anywhere(condition)      whether it holds in any of those threads, all of which must ask
 //   size(), empty(), save(level), restore(level), stripe(count)
+//   own_steps()              if it has them: their execute(batch, index) may do an instruction, and says whether it did
 #pragma once
 
 #include "kernels/loaders.h"

@@ -21,6 +21,10 @@ struct CachedColumn {
   const Word* dictionary;
   Word base;
   uint32_t width;
+  uint16_t entries = 0;     // of the dictionary, if they are few
+  bool is_all_fit = false;  // known to have no poison
+
+  MILLRACE_SHARED bool is_packed() const { return dictionary == nullptr && width < sizeof(Word); }
 
   template <class Code>
   MILLRACE_SHARED Word distance_at(uint32_t row) const {

@@ -98,6 +98,9 @@ class Pass {
           continue;
         }
       }
+      if constexpr (requires { batch_.rows.own_steps(); }) {
+        if (batch_.rows.own_steps().execute(batch_, next_ - 1)) continue;
+      }
       if (execute<kPlain>(batch_, instruction)) {
         batch_.rows.save(depth_);
         loop_starts_[depth_++] = next_;

@@ -195,6 +195,7 @@ class Filler {
         pack_bytes(*made, pass, found);
       }
       if (!made->memory) return false;
+      made->view.is_all_fit = !made->has_unfit;
     }
     if (packing_words_.count > 0) lane_.launch(std::exchange(packing_words_, {}));
     if (packing_bytes_.count > 0) lane_.launch(std::exchange(packing_bytes_, {}));
@@ -222,6 +223,7 @@ class Filler {
     uint8_t* base = entry.memory.get();
     if (base == nullptr) return;
     entry.view = {codes.in(base), words.in(base), 0, width};
+    if (width == 1) entry.view.entries = survey.entries + kernels::kSpecialEntries;
     lane_.upload(words.in(base), specials, sizeof specials);
     packing_bytes_.add({survey.entries, pass.distinct.entries, words.in(base) + kernels::kSpecialEntries, heap.in(base),
                         &pass.survey->packed_bytes, pass.column.form == Form::kPayload});

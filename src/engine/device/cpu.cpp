@@ -7,8 +7,10 @@
 #include <vector>
 
 #include "engine/device/bar.h"
-#include "engine/device/cpu_rows.h"
+
 #include "engine/device/device.h"
+#include "engine/device/screen.h"
+#include "engine/device/vector_steps.h"
 #include "engine/host/host_limits.h"
 
 namespace millrace::engine {
@@ -30,7 +32,7 @@ void check_pages(const CheckPages& check) {
 
 class CpuLane final : public Lane {
  public:
-  CpuLane(uint32_t index, bool on_bar) : rows_(index), on_bar_(on_bar) {}
+  CpuLane(uint32_t index, bool on_bar) : rows_(index, steps_), on_bar_(on_bar) {}
 
   void upload(void* to, const void* from, size_t size) override { copy(to, from, size); }
   void download(void* to, const void* from, size_t size) override { copy(to, from, size); }
@@ -95,9 +97,9 @@ class CpuLane final : public Lane {
   void run(const Evaluation& work) {
     registers_.resize(std::max<size_t>(registers_.size(), size_t{work.register_count} * CpuRows::kWidth));
     for (const kernels::CachedSpan& span : std::span(work.spans, work.span_count)) {
+      screen_.prepare(work, span);
       for (uint32_t first = span.begin; first < span.end; first += CpuRows::kWidth) {
-        rows_.reset(std::min(CpuRows::kWidth, span.end - first));
-        if (span.dead != nullptr) rows_.drop(span.dead, first);
+        screen_.apply(first, std::min(CpuRows::kWidth, span.end - first), rows_);
         if (!rows_.empty()) evaluate(work, kernels::CacheLoader{&span, first, positions_per_block(work.block_size)});
       }
     }
@@ -132,6 +134,8 @@ class CpuLane final : public Lane {
     *work.arena.used = 0;
   }
 
+  Screen screen_;
+  VectorSteps steps_{screen_.settled()};
   CpuRows rows_;
   bool on_bar_;
   std::vector<Word> registers_;

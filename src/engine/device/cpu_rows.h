@@ -2,16 +2,46 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
+#include <bitset>
 #include <numeric>
 
+#include "engine/device/simd.h"
 #include "kernels/interpreter.h"
+#include "protocol/testing.h"
 
 namespace millrace::engine {
+
+using InstructionSet = std::bitset<kMaxInstructions>;
+
+// In a testing build: whether each of these has served a batch.
+enum class Vectorised : uint8_t { kScreen, kUnpacking, kArithmetic, kSums };
+
+inline std::atomic<bool> vectorised[4];
+
+inline void tally(Vectorised step) {
+  std::atomic<bool>& has_served = vectorised[static_cast<int>(step)];
+  if (kTesting && !has_served.load(std::memory_order_relaxed)) has_served = true;
+}
+
+// Few are set.
+template <class F>
+void each_set_bit(const uint32_t* bits, uint32_t first, uint32_t end, F f) {
+  for (uint32_t word = first / 32; word * 32 < end; ++word) {
+    for (uint32_t rest = bits[word]; rest != 0; rest &= rest - 1) {
+      if (const uint32_t bit = word * 32 + std::countr_zero(rest); bit >= first && bit < end) f(bit);
+    }
+  }
+}
+
+class VectorSteps;
 
 struct CpuRowsView {
   const uint16_t* list;  // null while no row has been dropped
   uint32_t count;
+
+  uint32_t operator[](uint32_t place) const { return list == nullptr ? place : list[place]; }
 
   template <class F>
   MILLRACE_SHARED void each(F f) const {
@@ -32,7 +62,9 @@ class CpuRows {
  public:
   static constexpr uint32_t kWidth = 512;
 
-  explicit CpuRows(uint32_t thread) : thread_(thread) {}
+  CpuRows(uint32_t thread, VectorSteps& steps) : thread_(thread), steps_(steps) {}
+
+  VectorSteps& own_steps() const { return steps_; }
 
   void reset(uint32_t count) {
     live_ = {nullptr, count};
@@ -49,14 +81,24 @@ class CpuRows {
       kept += bit - next;
       next = bit + 1;
     };
-    for (uint32_t word = first / 32; word * 32 < end; ++word) {
-      for (uint32_t rest = bits[word]; rest != 0; rest &= rest - 1) {
-        if (const uint32_t bit = word * 32 + std::countr_zero(rest); bit >= first && bit < end) keep_until(bit);
-      }
-    }
+    each_set_bit(bits, first, end, keep_until);
     if (next == first) return;
     keep_until(end);
     shrink_to(kept);
+  }
+
+  // Straight after reset(): write(list) lists the rows that stay, and says how many.
+  template <class Write>
+  void relist(Write write) {
+    shrink_to(write(list_));
+  }
+
+  // Calls f() with only these rows alive. It must drop none.
+  template <class F>
+  void among(CpuRowsView some, F f) {
+    const CpuRowsView all = std::exchange(live_, some);
+    f();
+    live_ = all;
   }
 
   CpuRowsView view() const { return live_; }
@@ -124,8 +166,9 @@ class CpuRows {
   }
 
   uint32_t thread_;
+  VectorSteps& steps_;
   CpuRowsView live_{};
-  uint16_t list_[kWidth]{};
+  uint16_t list_[kWidth + simd::kStride]{};
   CpuRowsView saved_[kLevels]{};
   uint16_t saved_lists_[kLevels][kWidth]{};
   uint32_t forks_ = 0;

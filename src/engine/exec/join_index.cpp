@@ -33,8 +33,8 @@ bool JoinIndex::choose_parts(const IndexRequest& request, Wishes wishes, Lane& l
 
   view_.least_key = tally_.first_key.minimum();
   const uint64_t range = static_cast<uint64_t>(tally_.first_key.maximum()) - view_.least_key;
-  constexpr uint64_t kCheapBits = 1 << 26;
-  if (wishes.has_presence && range < kCheapBits + uint64_t{count} * 256) view_.presence_bits = range + 1;
+
+  if (wishes.has_presence && range < wishes.spare_bits + uint64_t{count} * 256) view_.presence_bits = range + 1;
   if (shape_.key_count > 1) return true;
   if (view_.presence_bits > 0 && request.finds_rows == 0) {
     view_.bucket_count = 0;

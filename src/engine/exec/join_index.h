@@ -10,6 +10,7 @@ class JoinIndex {
   struct Wishes {
     uint64_t spare_buckets;  // that may stay empty, if keys can then index them directly
     bool has_presence;
+    uint64_t spare_bits;  // that it may have, beyond some for each row
   };
 
   // Null if there is no room. Throws BadRequest.

@@ -26,7 +26,8 @@ class JoinTable {
   bool seal(Lane& lane) {
     if (!rows_->seal(lane)) return false;
     const auto spare = static_cast<uint64_t>(std::clamp<int64_t>(*allowance_ / 16, 0, 4 << 20));
-    index_ = JoinIndex::make(rows_, request_, {spare, false}, lane, budget_);
+    // The CPU device screens rows by presence.
+    index_ = JoinIndex::make(rows_, request_, {spare, budget_.traits().kind == DeviceKind::kCpu, spare}, lane, budget_);
     return sealed_ = index_ != nullptr;
   }
 

@@ -54,7 +54,7 @@ Workspace::Outcome Workspace::keep(uint32_t number, RowShape shape, uint64_t cou
 Workspace::Outcome Workspace::index(uint32_t number, IndexRequest request, Lane& lane) {
   expect(number < kMaxKept, "index number");
   const std::shared_ptr<const KeptRows> indexed = rows(request.rows);
-  const JoinIndex::Wishes wishes{(1 << 18) + 4 * indexed->count(), true};
+  const JoinIndex::Wishes wishes{(1 << 18) + 4 * indexed->count(), true, 1 << 26};
   const std::shared_ptr<const JoinIndex> index = JoinIndex::make(indexed, request, wishes, lane, budget_);
   if (index == nullptr) return {Status::kTooLarge};
   indexes_[number] = index;

@@ -1,0 +1,60 @@
+// The CPU device's loops in vector instructions, of the widest kind that the processor turns out to have.
+#pragma once
+
+#include <span>
+
+#include "protocol/operators.h"
+
+namespace millrace::engine::simd {
+
+// Each count is a multiple of this.
+inline constexpr uint32_t kStride = 16;
+
+// Unsigned numbers of 1, 2 or 4 bytes.
+struct Codes {
+  const uint8_t* data;
+  uint32_t width;
+};
+
+// The codes from `first` to `first + span`. With `bits`, only those that have theirs set, counting from `first_bit`.
+struct CodeSet {
+  uint32_t first;
+  uint32_t span;
+  const uint32_t* bits = nullptr;
+  uint32_t first_bit = 0;
+
+  bool has(uint32_t code) const {
+    const bool is_within = code - first <= span;
+    const uint32_t bit = is_within ? code - first + first_bit : 0;
+    return is_within & (bits == nullptr || (bits[bit / 32] >> bit % 32 & 1) != 0);
+  }
+};
+
+// A row's mark is all ones while it is kept.
+void keep_codes(Codes codes, const CodeSet& wanted, uint32_t count, uint32_t* marks);
+// Returns how many are marked. It may write kStride numbers more.
+uint32_t list_marked(const uint32_t* marks, uint32_t count, uint16_t* list);
+
+// As CachedColumn::distance_at.
+void unpack(Codes codes, Word base, uint32_t count, Word* out);
+
+// An array of words, or one word for every row.
+struct Words {
+  const Word* data;
+  bool is_constant;
+};
+
+// Op::add, subtract or multiply. False, with `out` spoilt, unless all operands are ordinary and small, and all results
+// have at most that many bits.
+bool compute(Op op, Words a, Words b, int bits, uint32_t count, Word* out);
+
+// No such word is special, and the sum of a batch of them cannot overflow.
+inline constexpr int kSummandBits = 54;
+
+// Sums the words of each of a few groups. Those of group -1 do not count. False unless the others are summands.
+bool sum(Words words, const Word* groups, uint32_t count, std::span<Word> sums);
+
+// Stirs the words into the hashes, whose high bits then depend on all that they have been given.
+void stir(const Word* words, uint32_t count, Word* hashes);
+
+}  // namespace millrace::engine::simd
