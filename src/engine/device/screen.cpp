@@ -87,7 +87,7 @@ void Screen::prepare(const kernels::Evaluation& work, const kernels::CachedSpan&
       if (const Fact key = fact_of(join.keys[0]); key.column != nullptr && key.by_entry == nullptr)
         add_key(*key.column, work.joins[instruction.immediate]);
       facts_[join.candidate] = facts_[join.progress] = {};
-    } else if (instruction.op != Op::match) {
+    } else if (instruction.op != Op::match || !is_sound(instruction.operands[0])) {
       break;
     }
   }
