@@ -56,7 +56,12 @@ class Expansion {
     const uint8_t* from = to - distance;
     uint32_t i = 0;
 #ifndef __CUDA_ARCH__
-    for (; distance >= 8 && i + 8 <= length; i += 8) __builtin_memcpy(to + i, from + i, 8);
+    // What has been written repeats too, so each piece may be as long as all before it.
+    while (length - i >= 16) {
+      const uint32_t piece = distance + i < length - i ? distance + i : length - i;
+      __builtin_memcpy(to + i, from, piece);
+      i += piece;
+    }
 #endif
     for (; i < length; ++i) to[i] = from[i];
     written_ += length;

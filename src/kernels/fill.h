@@ -66,6 +66,7 @@ struct Survey {
   uint64_t bytes;  // these two with the headers
   uint64_t entry_bytes;
   uint64_t packed_bytes;  // for PackBytes to count with
+  uint32_t values;        // on the CPU: the Bytes so far that are not special
   uint32_t unfit;
   uint32_t null;
   uint32_t expandable;  // some value is out of line, and would fit
@@ -104,7 +105,8 @@ struct SurveyColumn {
     if (tuples != nullptr && column.form == Form::kInteger) return run(begin, end, Form::kInteger, false);
     if (tuples != nullptr && column.form == Form::kDecimal) return run(begin, end, Form::kDecimal, false);
     // Rows come in order here. If hardly any has repeated another, the rest are not worth hashing.
-    if (begin >= 2048 && survey->entries > begin - begin / 128) survey->entries = distinct.capacity + 1;
+    if (const uint32_t values = survey->values; values >= 2048 && survey->entries > values - values / 128)
+      survey->entries = distinct.capacity + 1;
 #endif
     run(begin, end, column.form, is_bytes);
   }
@@ -113,6 +115,7 @@ struct SurveyColumn {
   MILLRACE_SHARED void run(uint32_t begin, uint32_t end, Form form, bool gives_bytes) const {
     Extremes seen{};
     uint64_t bytes = 0;
+    [[maybe_unused]] uint32_t entered = 0;
     bool unfit = false;
     bool null = false;
     SurveyColumn self = *this;
@@ -123,12 +126,16 @@ struct SurveyColumn {
         (value == kNull ? null : unfit) = true;
       } else if (gives_bytes) {
         bytes += self.packed_size(value);
+        ++entered;
         self.distinct.row_buckets[row] = self.enter(value);
       } else {
         seen.include(value);
       }
     }
     survey->extremes.merge(seen);
+#ifndef __CUDA_ARCH__
+    survey->values += entered;
+#endif
     if (bytes != 0) atomic_add(survey->bytes, bytes);
     if (unfit) atomic_or(survey->unfit, 1U);
     if (null && load_relaxed(survey->null) == 0) atomic_or(survey->null, 1U);

@@ -40,7 +40,15 @@ MILLRACE_SHARED uint32_t next_character(Bytes text, uint32_t at, bool utf8) {
 // PostgreSQL steps by the length that a first byte announces, stops at a zero byte, and refuses a character that is cut
 // short. That agrees with next_character only on text that passes this check, which stored text need not.
 MILLRACE_SHARED bool is_well_formed(Bytes text, bool utf8) {
-  for (uint32_t at = 0; utf8 && at < text.size;) {
+  uint32_t at = 0;
+#ifndef __CUDA_ARCH__
+  // Long texts are mostly ASCII. The compiler makes vector instructions of this.
+  for (uint8_t odd = 0; utf8 && at + 64 <= text.size; at += 64) {
+    for (size_t i = 0; i < 64; ++i) odd |= text.data[at + i] | static_cast<uint8_t>(text.data[at + i] - 1);
+    if (odd >= 0x80) break;
+  }
+#endif
+  while (utf8 && at < text.size) {
 #ifndef __CUDA_ARCH__
     constexpr uint64_t kOnes = 0x0101010101010101;
     if (at + 8 <= text.size) {

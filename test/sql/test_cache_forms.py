@@ -3,7 +3,7 @@
 import pytest
 
 from harness.cluster import wait_until
-from harness.plan import QUERY
+from harness.plan import AGGREGATE, QUERY
 from harness.routes import make_visible
 from harness.session import WHOLE, Session
 
@@ -110,3 +110,17 @@ def test_prewarm_counts_only_what_stayed(new_cluster):
         count = int(db.value("SELECT millrace_prewarm('t')"))
         assert count < db.blocks("t")
         assert db.explain("SELECT count(*) FROM t WHERE id > 0 AND body LIKE 'a%'").cached == count
+
+
+def test_on_cpu_threads_only_prewarm_caches_what_expands_greatly(db):
+    if db.value("SELECT device FROM pg_stat_millrace_device") != "cpu":
+        pytest.skip("a GPU has the time to fill")
+    db.execute(
+        "CREATE TABLE t AS SELECT g AS id, repeat('page ' || g % 9, 3000) AS body FROM generate_series(1, 3000) g"
+    )
+    make_visible(db, "t")
+    db.set({"millrace.use_cache": "on"})
+    sql = "SELECT count(*) FROM t WHERE body LIKE '%4page 4'"
+    assert db.compare(sql, AGGREGATE).cached == 0
+    db.execute("SELECT millrace_prewarm('t')")
+    assert db.compare(sql, AGGREGATE).cached == db.blocks("t")

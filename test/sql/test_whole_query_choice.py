@@ -115,3 +115,12 @@ def test_the_filler_gives_way_to_ddl(db, connect):
     ddl.execute("COMMIT")
     cached = db.value("SELECT max(blocks) FROM pg_stat_millrace_cache WHERE relid = 'lines'::regclass")
     assert 0 < int(cached) < db.blocks("lines") / 2
+
+
+def test_a_query_that_left_far_more_rows_to_sort_is_not_tried_again(db):
+    db.execute("CREATE TABLE t AS SELECT g AS id, g % 20 AS v, md5(g::text) AS path FROM generate_series(1, 400000) g")
+    make_visible(db, "t")
+    db.set({"millrace.force": "off", "millrace.use_cache": "on", "millrace.whole_queries": "on"})
+    db.execute("SELECT millrace_prewarm('t')")
+    sql = "SELECT * FROM t WHERE v / 100 = 0 ORDER BY ascii(path) + id DESC, id LIMIT 20"
+    assert [db.explain(sql).is_whole for _ in range(2)] == [True, False]

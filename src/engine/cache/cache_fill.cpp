@@ -16,6 +16,7 @@ class Filler {
         lane_(*worker_.lane),
         cache_(filling.cache),
         program_(filling.program),
+        is_too_dear_(filling.is_too_dear),
         count_(row_count),
         columns_(columns) {}
 
@@ -164,6 +165,10 @@ class Filler {
     std::vector<kernels::Survey> surveys(indexes.size());
     // Values may expand to many times the range's size. A path takes its room only once its document has some.
     for (uint64_t wanted = 0; (wanted = survey(passes, surveys)) > passes.passes[0].arena.size;) {
+      if (is_too_dear_ != nullptr) {
+        *is_too_dear_ = true;
+        return false;
+      }
       wanted += count_ * uint64_t{64};
       larger_arena_.reset();
       larger_arena_ = cache_.allocate(wanted);
@@ -246,6 +251,7 @@ class Filler {
   Lane& lane_;
   Cache::View& cache_;
   const DeviceProgram& program_;
+  std::atomic<bool>* is_too_dear_;
   uint32_t count_;
   std::span<const uint32_t> columns_;
   uint16_t* spare_lines_ = nullptr;

@@ -9,6 +9,8 @@ struct Filling {
   Worker& worker;
   Cache::View& cache;
   const DeviceProgram& program;
+  // If not null, the fill gives up on values that expand beyond the worker's arena, and sets this.
+  std::atomic<bool>* is_too_dear = nullptr;
 };
 
 // `pages` are those that `rows` holds. Gives the range with every column of the program, or nothing if the cache

@@ -219,7 +219,8 @@ std::vector<Scan::CountedPage> Scan::gather_pages(Lane& lane, const ChunkRequest
 
 std::optional<Range> Scan::fill(Worker& worker, const ChunkRequest& chunk, std::span<const CountedPage> pages) {
   std::optional<Cache::View>& cache = tables_[chunk.partition].cache;
-  if (!cache || !chunk.may_fill || (chunk.lsn == 0 && chunk.terms.lineage.tracking == 0)) return std::nullopt;
+  if (!cache || !chunk.may_fill || is_fill_too_dear_ || (chunk.lsn == 0 && chunk.terms.lineage.tracking == 0))
+    return std::nullopt;
   RangeRows rows{chunk.first, chunk.count, chunk.lsn, {}, std::vector<uint32_t>(chunk.count + 1)};
   std::vector<kernels::PageRef> whole;
   for (const auto& [page, count] : pages) {
@@ -231,7 +232,12 @@ std::optional<Range> Scan::fill(Worker& worker, const ChunkRequest& chunk, std::
   }
   if (whole.empty()) return std::nullopt;
   std::partial_sum(rows.first_rows.begin(), rows.first_rows.end(), rows.first_rows.begin());
-  return fill_range({worker, *cache, program_}, std::move(rows), chunk.terms, std::move(whole), engine_.block_size);
+  // A query would wait many times as long as PostgreSQL takes. The filler and millrace_prewarm() have the time.
+  const ScanRequest& request = tables_[chunk.partition].request;
+  const bool is_thrifty =
+      engine_.device->traits().kind == DeviceKind::kCpu && !request.eager_fill && !request.modest_fill;
+  return fill_range({worker, *cache, program_, is_thrifty ? &is_fill_too_dear_ : nullptr}, std::move(rows), chunk.terms,
+                    std::move(whole), engine_.block_size);
 }
 
 bool Scan::serve(Worker& worker, const ChunkRequest& chunk, ChunkInput& input) {

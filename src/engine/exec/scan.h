@@ -68,6 +68,7 @@ class Scan {
   std::deque<Table> tables_;
   Mender mender_;
   std::optional<Leaders> leaders_;
+  std::atomic<bool> is_fill_too_dear_ = false;
 };
 
 }  // namespace millrace::engine

@@ -260,10 +260,11 @@ void offer_whole(PlannedStmt* plan, Cost likely, Query* copy, const PlannerCall&
   }
   const uint64_t key = history_key(traits);
   if (!settings::force && recall(key) == Outlook::kFutile) {
-    return note_whole({{"the last time that a query of this shape ran in the engine, a stage failed",
-                        psprintf("EXPLAIN ANALYZE with millrace.force says why. The engine is tried again after %d "
-                                 "minutes, or after pg_stat_millrace_reset().",
-                                 kOutlookMinutes)}});
+    return note_whole(
+        {{"the last time that a query of this shape ran in the engine, a stage failed or left too many rows to sort",
+          psprintf("EXPLAIN ANALYZE with millrace.force says why. The engine is tried again after %d "
+                   "minutes, or after pg_stat_millrace_reset().",
+                   kOutlookMinutes)}});
   }
 
   const bool has_our_nodes = statement.has_our_nodes;

@@ -134,6 +134,7 @@ struct QueryNode {
     if (is_parallel) EnterParallelMode();
     result->fetch(CreateExprContext(node()->state), state.ss.ss_ScanTupleSlot);
     link->close();
+    if (result->is_swamped() && !settings::force) remember(planned().history_key, Outlook::kFutile);
     if (!stages->has_failed()) return nullptr;
 
     result->end();

@@ -91,6 +91,9 @@ void QueryResult::run_stages() {
   sorts_ = view_.order != NIL && !(may_sort && !is_known_few && are_many(rows_->rows));
   if (view_.order != NIL && !sorts_) rows_ = stages_.arrange(rows_, *sort, outlet);
 
+  constexpr double kBearableRows = 20'000;
+  is_swamped_ = sorts_ && rows_->rows > 8 * view_.rel->rows + kBearableRows;
+
   if (sorts_) read = bms_join(read, read_by_keys);
   for (int id = -1; (id = bms_next_member(read, id)) >= 0;) columns_ = lappend(columns_, query_.facts(id).column);
   shipped_rows_ = sorts_ ? rows_->rows

@@ -22,6 +22,8 @@ class QueryResult {
   int shipped_columns() const { return list_length(columns_); }
   int shipped_width() const;
   bool sorts() const { return sorts_; }
+  // It sorts far more rows than were expected, where PostgreSQL's plan may have workers.
+  bool is_swamped() const { return is_swamped_; }
 
   // Makes ready for next(), unless the stages have failed.
   void fetch(ExprContext* context, TupleTableSlot* slot);
@@ -47,6 +49,7 @@ class QueryResult {
   Kept* rows_ = nullptr;
   double shipped_rows_ = 0;
   bool sorts_ = false;
+  bool is_swamped_ = false;
   uint64_t to_skip_;
   uint64_t to_give_;
 
