@@ -3,7 +3,7 @@
 import pytest
 
 from harness.cluster import wait_until
-from harness.plan import AGGREGATE, QUERY
+from harness.plan import QUERY
 from harness.routes import make_visible
 from harness.session import WHOLE, Session
 
@@ -121,6 +121,6 @@ def test_on_cpu_threads_only_prewarm_caches_what_expands_greatly(db):
     make_visible(db, "t")
     db.set({"millrace.use_cache": "on"})
     sql = "SELECT count(*) FROM t WHERE body LIKE '%4page 4'"
-    assert db.compare(sql, AGGREGATE).cached == 0
+    assert db.compare(sql, QUERY).cached == 0
     db.execute("SELECT millrace_prewarm('t')")
-    assert db.compare(sql, AGGREGATE).cached == db.blocks("t")
+    assert db.compare(sql, QUERY).cached == db.blocks("t")

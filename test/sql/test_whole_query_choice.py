@@ -123,4 +123,5 @@ def test_a_query_that_left_far_more_rows_to_sort_is_not_tried_again(db):
     db.set({"millrace.force": "off", "millrace.use_cache": "on", "millrace.whole_queries": "on"})
     db.execute("SELECT millrace_prewarm('t')")
     sql = "SELECT * FROM t WHERE v / 100 = 0 ORDER BY ascii(path) + id DESC, id LIMIT 20"
-    assert [db.explain(sql).is_whole for _ in range(2)] == [True, False]
+    # A scan alone may be tried first.
+    assert [db.explain(sql).is_whole for _ in range(4)].count(True) == 1
