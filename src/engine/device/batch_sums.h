@@ -16,6 +16,11 @@ class BatchSums {
   // False, with no row counted, if the interpreter must do it.
   bool add(const Registers& batch, Instruction instruction);
 
+  void begin_run() {
+    rest_ = 0;
+    next_rest_ = 1;
+  }
+
  private:
   static constexpr uint32_t kMostGroups = 64;
   static constexpr uint32_t kMostAccumulators = 32;

@@ -95,6 +95,7 @@ class CpuLane final : public Lane {
   static void run(const CheckPages& check) { check_pages(check); }
 
   void run(const Evaluation& work) {
+    steps_.begin_run();
     registers_.resize(std::max<size_t>(registers_.size(), size_t{work.register_count} * CpuRows::kWidth));
     for (const kernels::CachedSpan& span : std::span(work.spans, work.span_count)) {
       screen_.prepare(work, span);

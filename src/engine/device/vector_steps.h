@@ -12,6 +12,8 @@ class VectorSteps {
   // Over cached rows, those instructions are skipped.
   explicit VectorSteps(const InstructionSet& settled) : settled_(settled) {}
 
+  void begin_run() { sums_.begin_run(); }
+
   template <class Loader>
   bool execute(const kernels::Batch<CpuRows, Loader>& batch, uint32_t index) {
     const Instruction& instruction = batch.program.instructions[index];
