@@ -132,7 +132,9 @@ class Server:
     def _load(self, what: str, load: Callable[[], object]) -> None:
         print(f"Loading {what} ... ", end="")
         start = time.monotonic()
+        self.restart({"shared_buffers": f"{64 * self.options.cores}MB", "full_page_writes": "off"})
         load()
+        self.restart()
         # Writeback would otherwise compete with the first measurements.
         subprocess.run(["sync", "--file-system", self.cluster.data], check=True)
         print(f"{time.monotonic() - start:.0f} s")
