@@ -1,10 +1,11 @@
 \echo Use "ALTER EXTENSION pg_millrace UPDATE" to load this file. \quit
 
-CREATE FUNCTION millrace_mailbox_bytes() RETURNS bigint LANGUAGE c PARALLEL RESTRICTED AS 'MODULE_PATHNAME';
+CREATE FUNCTION millrace_host_memory(OUT mailbox_bytes bigint, OUT host_cache_bytes bigint, OUT host_cache_limit bigint)
+RETURNS SETOF record ROWS 1 LANGUAGE c PARALLEL RESTRICTED AS 'MODULE_PATHNAME';
 
 -- Replaced and not dropped, so that its grants and the views over it stay.
 CREATE OR REPLACE VIEW pg_stat_millrace_device AS
-SELECT *, millrace_mailbox_bytes() AS mailbox_bytes FROM millrace_device();
+SELECT * FROM millrace_device(), millrace_host_memory();
 
 CREATE FUNCTION millrace_prewarm(regclass, columns text[]) RETURNS bigint LANGUAGE c STRICT AS 'MODULE_PATHNAME';
 

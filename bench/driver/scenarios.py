@@ -8,8 +8,10 @@ from statistics import median, quantiles
 
 from driver import tpch
 from driver.application import Application
+from driver.capacity import cache_bytes, measure_clients, measure_memory
 from driver.fairness import measure_fairness
 from driver.overhead import measure_overhead, measure_write_overhead
+from driver.peer import Peer, same_rows
 from driver.queries import Query, workload
 from driver.report import Report, Section
 from driver.server import MEGABYTE, Server
@@ -69,9 +71,47 @@ class Scenarios:
 
     def cached(self) -> None:
         baselines = self._to_page_cache()
-        with self._section("cached", "from the column cache, warm"), self._on({}) as db:
-            for query, off in zip(self._queries, baselines, strict=True):
-                self._add(db, query, off, self._warm(db, query))
+        with self._on({}) as db:
+            with self._section("cached", "from the column cache, warm"):
+                for query, off in zip(self._queries, baselines, strict=True):
+                    self._add(db, query, off, self._warm(db, query))
+            self._add_memory("cached", db, self._queries)
+
+    def duckdb(self) -> None:
+        with closing(Peer(self._options.cores)) as peer:
+            with self._server.connect() as db:
+                for table in ("dates", "customer", "supplier", "part", *self._facts):
+                    peer.copy(db, table)
+            baselines = self._to_page_cache()
+            title = f"from the column cache, beside DuckDB {peer.version}"
+            with self._section("duckdb", title, reference="DuckDB"), self._on({}) as db:
+                for query, off in zip(self._queries, baselines, strict=True):
+                    on = self._warm(db, query)
+                    reference, rows = peer.measure(query, self._options.repeat)
+                    reference.digests = on.digests if same_rows(db.rows(query.sql), rows) else ["DuckDB's"]
+                    self._add(db, query, off, on, reference)
+
+    def clients(self) -> None:
+        self._server.fill_page_cache(self._facts)
+        self._restart_with_room(self._facts)
+        queries = [query for query in self._queries if query.name != "group_many"]
+        self._report.add_figures("clients", measure_clients(self._server, queries))
+
+    def host_tier(self) -> None:
+        baselines = self._to_page_cache()
+        sizes = []
+        with self._on({}) as db:
+            for query in self._queries:
+                db.execute("SELECT millrace_evict(relid) FROM pg_stat_user_tables")
+                measure(db, query, 2)
+                sizes.append(cache_bytes(db) // 1024)
+        title = "from the column cache, of which the device holds half"
+        with self._section("host-tier", title, reference="cache off"):
+            for query, off, size in zip(self._queries, baselines, sizes, strict=True):
+                self._server.restart({"millrace.cache_size": max(size // 2, 64), "millrace.host_cache_size": size + 64})
+                with self._on(STREAMING) as streaming, self._on({}) as db:
+                    reference = self._warm(streaming, query)
+                    self._add(db, query, off, self._warm(db, query), reference)
 
     def fill(self) -> None:
         baselines = self._to_page_cache()
@@ -128,7 +168,8 @@ class Scenarios:
         server, options = self._server, self._options
         server.load_tpch()
         queries = options.choose(tpch.queries())
-        with closing(tpch.Peer(options.tpch_scale, options.cores)) as peer:
+        with closing(Peer(options.cores)) as peer:
+            tpch.copy_to(peer, options.tpch_scale)
             peers = [peer.measure(query, options.repeat) for query in queries]
         server.fill_page_cache(tpch.TABLES)
         self._restart_with_room(tpch.TABLES)
@@ -139,10 +180,13 @@ class Scenarios:
             ]
             for name, place, settings in (("tpch", "streaming", STREAMING), ("tpch-cached", "cached", {})):
                 title = f"derived from TPC-H at scale {options.tpch_scale:g}, {place}, beside DuckDB {peer.version}"
-                with self._section(name, title, reference="DuckDB") as section, self._on({**settings, **both}) as db:
-                    section.facts["duckdb"] = peer.version
-                    for query, off, (reference, rows) in zip(queries, baselines, peers, strict=True):
-                        self._beside_peer(plain, db, query, off, reference, rows)
+                with self._on({**settings, **both}) as db:
+                    with self._section(name, title, reference="DuckDB") as section:
+                        section.facts["duckdb"] = peer.version
+                        for query, off, (reference, rows) in zip(queries, baselines, peers, strict=True):
+                            self._beside_peer(plain, db, query, off, reference, rows)
+                    if place == "cached":
+                        self._add_memory(name, db, queries)
 
     def _beside_peer(
         self,
@@ -159,7 +203,7 @@ class Scenarios:
             self._report.add(query.name, None, off, first, peer, db.explain(query.sql, analyze=False))
             return
         # This is a second warm-up too: the first has filled the cache, which may change the plan.
-        agrees = tpch.same_rows(db.rows(query.sql), rows)
+        agrees = same_rows(db.rows(query.sql), rows)
         if off is None or off.timed_out or options.baseline_repeat:
             on = measure(db, query, options.repeat)
         else:
@@ -258,6 +302,10 @@ class Scenarios:
             server.note(key, asdict(timing))
         return timing
 
+    def _add_memory(self, name: str, db: Session, queries: list[Query]) -> None:
+        if not self._options.brief:
+            self._report.add_figures(f"{name} memory", measure_memory(self._server, db, queries))
+
     def _add(self, db: Session, query: Query, off: Timing | None, on: Timing, reference: Timing | None = None) -> None:
         size = self._server.size([query.fact]) if query.fact else None
         self._report.add(query.name, size, off, on, reference, db.profile(query.sql))
@@ -267,6 +315,9 @@ SCENARIOS: dict[str, Callable[[Scenarios], None]] = {
     "page-cache": Scenarios.page_cache,
     "shared-buffers": Scenarios.shared_buffers,
     "cached": Scenarios.cached,
+    "duckdb": Scenarios.duckdb,
+    "clients": Scenarios.clients,
+    "host-tier": Scenarios.host_tier,
     "fill": Scenarios.fill,
     "cached-inserts": Scenarios.cached_inserts,
     "cached-updates": Scenarios.cached_updates,

@@ -1,22 +1,15 @@
 """A benchmark derived from TPC-H: its data in PostgreSQL, its queries, and DuckDB on a copy of its own."""
 
 import csv
-import importlib
-import math
 import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from decimal import Decimal
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 
+from driver.peer import Peer, packages
 from driver.queries import BENCH, Query
-from driver.timing import Timing
 from harness.cluster import Cluster
-from harness.session import OFF, Row, Session
+from harness.session import OFF, Session
 
 # Each table's primary key, and then those of its foreign keys that the primary key does not begin with.
 KEYS = {
@@ -33,17 +26,12 @@ TABLES = [f"tpch.{name}" for name in KEYS]
 NAMES = [f"q{number:02}" for number in range(1, 23)]
 
 
-@cache
-def _packages() -> Path:
-    return Path(subprocess.check_output([BENCH / "tpch/packages"], text=True).strip())
-
-
 def _generator(form: str, scale: float, *options: str) -> list[str]:
-    return [str(_packages() / "bin/tpchgen-cli"), form, "--quiet", f"--scale-factor={scale:g}", *options]
+    return [str(packages() / "bin/tpchgen-cli"), form, "--quiet", f"--scale-factor={scale:g}", *options]
 
 
 def queries() -> list[Query]:
-    with (_packages() / "queries.csv").open(newline="") as file:
+    with (packages() / "queries.csv").open(newline="") as file:
         return [Query(NAMES[int(row["query_nr"]) - 1], row["query"]) for row in csv.DictReader(file)]
 
 
@@ -67,7 +55,7 @@ def load(cluster: Cluster, scale: float, cores: int) -> None:
             db.execute(sql)
 
     run((BENCH / "tpch/schema.sql").read_text())
-    _packages()
+    packages()
     with ThreadPoolExecutor(cores) as pool:
         for table in KEYS:
             parts = 1 if table in ("nation", "region") else cores
@@ -83,49 +71,8 @@ def load(cluster: Cluster, scale: float, cores: int) -> None:
     run("CHECKPOINT")
 
 
-def _agree(ours: str | None, theirs: object) -> bool:
-    """DuckDB divides in floating point, and its copy has no padding."""
-    if ours is None or theirs is None:
-        return ours is theirs
-    if isinstance(theirs, float):
-        return math.isclose(float(ours), theirs, rel_tol=1e-9)
-    return Decimal(ours) == theirs if isinstance(theirs, int | Decimal) else ours.rstrip() == str(theirs).rstrip()
-
-
-def same_rows(ours: Sequence[Row], theirs: Sequence[tuple[object, ...]]) -> bool:
-    """In any order, since rows may tie."""
-    left = list(theirs)
-    for row in ours:
-        found = next((i for i, other in enumerate(left) if all(map(_agree, row, other))), None)
-        if found is None:
-            return False
-        del left[found]
-    return not left
-
-
-class Peer:
-    """DuckDB in this process, with its tables in memory and a thread on every core."""
-
-    def __init__(self, scale: float, cores: int) -> None:
-        sys.path.append(str(_packages()))
-        duckdb = importlib.import_module("duckdb")
-        self.version: str = duckdb.__version__
-        self._connection = duckdb.connect(config={"threads": cores})
-        with tempfile.TemporaryDirectory() as directory:
-            subprocess.run(_generator("parquet", scale, f"--output-dir={directory}"), check=True)
-            for table in KEYS:
-                self._connection.execute(
-                    f"CREATE TABLE {table} AS FROM read_parquet(?)", [f"{directory}/{table}.parquet"]
-                )
-
-    def measure(self, query: Query, repeat: int) -> tuple[Timing, list[tuple[object, ...]]]:
-        """After a warm-up."""
-        runs = []
-        for _ in range(1 + repeat):
-            start = time.perf_counter()
-            rows = self._connection.execute(query.sql).fetchall()
-            runs.append((time.perf_counter() - start) * 1000)
-        return Timing(runs[1:], []), rows
-
-    def close(self) -> None:
-        self._connection.close()
+def copy_to(peer: Peer, scale: float) -> None:
+    with tempfile.TemporaryDirectory() as directory:
+        subprocess.run(_generator("parquet", scale, f"--output-dir={directory}"), check=True)
+        for table in KEYS:
+            peer.execute(f"CREATE TABLE {table} AS FROM read_parquet(?)", [f"{directory}/{table}.parquet"])

@@ -1,7 +1,4 @@
 // The atomic operations of the kernels, on plain memory that a device's threads share.
-//
-// Each thread makes its own. Scans over cooperative_groups::coalesced_threads(), which could share one, lose counts and
-// hang on sm_90 with CUDA 13.0 once a warp has diverged in a loop.
 #pragma once
 
 #ifdef __CUDACC__
@@ -55,6 +52,11 @@ MILLRACE_SHARED void atomic_max(T& target, T value) {
 }
 
 template <class T>
+MILLRACE_SHARED bool compare_exchange(T& target, T& expected, T desired) {
+  return Atomic<T>(target).compare_exchange_strong(expected, desired, order::memory_order_relaxed);
+}
+
+template <class T>
 MILLRACE_SHARED T load_acquire(T& source) {
   return Atomic<T>(source).load(order::memory_order_acquire);
 }
@@ -64,10 +66,46 @@ MILLRACE_SHARED void store_release(T& target, T value) {
   Atomic<T>(target).store(value, order::memory_order_release);
 }
 
+// For a value that leads to other memory.
 template <class T>
-MILLRACE_SHARED bool compare_exchange(T& target, T& expected, T desired) {
+MILLRACE_SHARED bool compare_exchange_ordered(T& target, T& expected, T desired) {
   return Atomic<T>(target).compare_exchange_strong(expected, desired, order::memory_order_acq_rel,
                                                    order::memory_order_acquire);
 }
+
+// These two stand for load_acquire() of an index, and a plain read of what was published under it. A GPU's acquiring
+// load is a relaxed one that then empties the whole processor's L1 cache. Reading past that cache, from an address that
+// depends on the index, is as safe and costs other warps nothing.
+template <class T>
+MILLRACE_SHARED T load_index(T& source) {
+#ifdef __CUDA_ARCH__
+  return load_relaxed(source);
+#else
+  return load_acquire(source);
+#endif
+}
+
+template <class T>
+MILLRACE_SHARED T load_published(T& source) {
+#ifdef __CUDA_ARCH__
+  return load_relaxed(source);
+#else
+  return source;
+#endif
+}
+
+// A *team* is the threads that evaluate one batch. All of them make each of these calls together.
+struct Alone {
+  static MILLRACE_SHARED bool any(bool condition) { return condition; }
+  // The first thread's value.
+  template <class T>
+  static MILLRACE_SHARED T agree(T value) {
+    return value;
+  }
+  // Adds every thread's amount to the counter, and returns where this one's share begins.
+  static MILLRACE_SHARED uint64_t take(uint64_t& counter, uint64_t amount) {
+    return amount == 0 ? 0 : atomic_add(counter, amount);
+  }
+};
 
 }  // namespace millrace::kernels

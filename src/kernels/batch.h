@@ -8,10 +8,11 @@
 //   view()                   a cheap copy that has each() and each_in_turn()
 //   push(), pop()            remembers the rows at a fork, and brings them back at its end
 //   is_in_fork()             whether a push() awaits its pop()
-//   may_skip()               whether none is left, here or in any thread that should stay in step with this one
-//   anywhere(condition)      whether it holds in any of those threads, all of which must ask
-//   size(), empty(), save(level), restore(level), stripe(count)
-//   own_steps()              if it has them: their execute(batch, index) may do an instruction, and says whether it did
+//   Team                     the threads that share the rows, and go through the program in step
+//   keep_together(f)         as keep_in_turn(), but all of the team call f(row, is_live) as often as any of it does
+//   empty()                  whether none of the team has a row left
+//   size(), save(level), restore(level), stripe(count)
+//   own_steps()              their execute(batch, instruction) may do it, and says whether it did
 #pragma once
 
 #include "kernels/loaders.h"
@@ -26,6 +27,12 @@ struct Input {
   MILLRACE_SHARED Word operator[](uint32_t row) const { return words[row & mask]; }
 };
 
+template <uint32_t kWidth>
+MILLRACE_SHARED Input input_of(const Program& program, const Word* registers, Operand operand) {
+  if (operand < kFirstConstant) return {registers + size_t{operand} * kWidth, ~0U};
+  return {&program.constants[operand - kFirstConstant], 0};
+}
+
 MILLRACE_SHARED void add_position(uint32_t* set, uint32_t& count, uint32_t position) {
   atomic_or(set[position / 32], 1U << position % 32);
   atomic_add(count, 1U);
@@ -33,6 +40,8 @@ MILLRACE_SHARED void add_position(uint32_t* set, uint32_t& count, uint32_t posit
 
 template <class Rows, class Loader>
 struct Batch {
+  using Team = Rows::Team;
+
   const Evaluation& work;
   const LoadedProgram& program;
   Word* registers;
@@ -46,10 +55,9 @@ struct Batch {
   }
   MILLRACE_SHARED Word* failed_rehearsal() const { return out(program.register_count + 2 * program.cell_count); }
 
-  MILLRACE_SHARED Input in(Operand operand) const {
-    if (operand < kFirstConstant) return {out(operand), ~0U};
-    return {&program.constants[operand - kFirstConstant], 0};
-  }
+  MILLRACE_SHARED Input in(Operand operand) const { return input_of<Rows::kWidth>(program, registers, operand); }
+
+  MILLRACE_SHARED Signal look() const { return Team::agree(work.counters->lookout.look(work.signal)); }
 
   // These two return false, for keep().
   MILLRACE_SHARED bool hand_back(uint32_t row, Word poison) const {

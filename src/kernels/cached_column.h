@@ -14,42 +14,65 @@ MILLRACE_SHARED Word with_header(Word payload) {
   return is_special(payload) ? payload : offset_word(offset_of(payload) - header, size_of(payload) + header);
 }
 
-// A code is a distance from `base`, or an index into `dictionary`. The two highest distances of a width below 8 are
-// NULL and kUnfit; any greater width is the distance from one Word to the next.
+inline constexpr uint32_t kMostListedEntries = 256;
+
+// A code is a distance from `base`, or an index into `dictionary`. The two highest distances are NULL and kUnfit.
+// Codes lie side by side from the lowest bit up, and are followed by a spare word. The CPU's have 8, 16 or 32 bits.
 struct CachedColumn {
+  static constexpr uint32_t kMostCodeBits = 32;
+
   const uint8_t* codes;
   const Word* dictionary;
   Word base;
-  uint32_t width;
+  uint32_t bits;            // of a code; more than one can have is the distance from one plain Word to the next
   uint16_t entries = 0;     // of the dictionary, if they are few
   bool is_all_fit = false;  // known to have no poison
 
-  MILLRACE_SHARED bool is_packed() const { return dictionary == nullptr && width < sizeof(Word); }
+  static CachedColumn of_words(const Word* first, uint32_t stride = 1) {
+    return {reinterpret_cast<const uint8_t*>(first), nullptr, 0, stride * 64};
+  }
 
-  template <class Code>
-  MILLRACE_SHARED Word distance_at(uint32_t row) const {
-    const Code code = reinterpret_cast<const Code*>(codes)[row];
-    const auto from_top = static_cast<Code>(~code);
-    return from_top < 2 ? kNull + from_top : base + code;
+  static size_t bytes_for(uint32_t rows, uint32_t bits) { return (size_t{rows} * bits / 32 + 2) * sizeof(uint32_t); }
+
+  MILLRACE_SHARED bool is_packed() const { return dictionary == nullptr && bits <= kMostCodeBits; }
+  MILLRACE_SHARED uint32_t highest_code() const { return ~0U >> (kMostCodeBits - bits); }
+
+  MILLRACE_SHARED uint32_t code_at(uint32_t row) const {
+    const uint32_t bit = row * bits;
+    const uint32_t* words = reinterpret_cast<const uint32_t*>(codes) + bit / 32;
+#ifdef __CUDA_ARCH__
+    return __funnelshift_r(words[0], words[1], bit) & highest_code();
+#else
+    return read_as<uint64_t>(reinterpret_cast<const uint8_t*>(words)) >> bit % 32 & highest_code();
+#endif
   }
 
   // Calls visit(read), where read(row) gives a Word: the choice of encoding stays outside the caller's loop.
   template <class Visit>
   MILLRACE_SHARED void with_reader(Visit visit) const {
     const CachedColumn self = *this;
-    if (dictionary != nullptr) {
-      visit([=](uint32_t row) {
-        return self.dictionary[self.width == 1 ? self.codes[row] : reinterpret_cast<const uint16_t*>(self.codes)[row]];
-      });
-    } else if (width == 1) {
-      visit([=](uint32_t row) { return self.distance_at<uint8_t>(row); });
-    } else if (width == 2) {
-      visit([=](uint32_t row) { return self.distance_at<uint16_t>(row); });
-    } else if (width == 4) {
-      visit([=](uint32_t row) { return self.distance_at<uint32_t>(row); });
+    if (self.bits > kMostCodeBits) {
+      visit([=](uint32_t row) { return reinterpret_cast<const Word*>(self.codes)[size_t{row} * (self.bits / 64)]; });
+    } else if (self.dictionary != nullptr) {
+      visit([=](uint32_t row) { return self.dictionary[self.code_at(row)]; });
+#ifndef __CUDA_ARCH__
+    } else if (bits == 8) {
+      visit([=](uint32_t row) { return self.value_of(self.codes[row], UINT8_MAX); });
+    } else if (bits == 16) {
+      visit(
+          [=](uint32_t row) { return self.value_of(reinterpret_cast<const uint16_t*>(self.codes)[row], UINT16_MAX); });
+    } else if (bits == 32) {
+      visit(
+          [=](uint32_t row) { return self.value_of(reinterpret_cast<const uint32_t*>(self.codes)[row], UINT32_MAX); });
+#endif
     } else {
-      visit([=](uint32_t row) { return *reinterpret_cast<const Word*>(self.codes + size_t{row} * self.width); });
+      visit([=](uint32_t row) { return self.value_of(self.code_at(row), self.highest_code()); });
     }
+  }
+
+ private:
+  MILLRACE_SHARED Word value_of(uint32_t code, uint32_t highest) const {
+    return highest - code < 2 ? kNull + (highest - code) : base + code;
   }
 };
 

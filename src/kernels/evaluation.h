@@ -9,6 +9,8 @@
 
 namespace millrace::kernels {
 
+struct ScreenPlan;
+
 // Consecutive rows of one range of the cache, or of columns that an earlier stage has made.
 struct CachedSpan {
   const CachedColumn* columns;  // in the program's order
@@ -20,6 +22,8 @@ struct CachedSpan {
   uint32_t end;
   uint32_t rows_before;            // in earlier spans, each rounded up to kSpanAlignment
   const uint32_t* dead = nullptr;  // if not null, a bit for each row of the range that a patch has replaced
+
+  const ScreenPlan* screen = nullptr;
 
   MILLRACE_SHARED bool is_dead(uint32_t row) const { return (dead[row / 32] >> row % 32 & 1) != 0; }
 };
@@ -59,6 +63,7 @@ struct Evaluation {
   const CachedSpan* spans;
   uint32_t span_count;
   uint32_t span_rows;  // counted as CachedSpan::rows_before is
+  bool is_screened;    // some span has a screen
 
   JoinTableView joins[kMaxJoins];
   // A source row may have several matches, so a first pass finds out whether all of them can be finished.
@@ -85,8 +90,6 @@ struct Evaluation {
 
   EvaluationCounters* counters;
   Signal* signal;
-
-  MILLRACE_SHARED Signal look() const { return counters->lookout.look(signal); }
 };
 
 inline bool is_plain(const Program& program) {

@@ -167,7 +167,7 @@ struct SurveyColumn {
     for (uint32_t bucket = finish(mix_bytes(0, bytes_of(value)));; ++bucket) {
       bucket &= distinct.bucket_count - 1;
       Word entry = load_acquire(distinct.buckets[bucket]);
-      if (entry == 0 && compare_exchange(distinct.buckets[bucket], entry, value)) {
+      if (entry == 0 && compare_exchange_ordered(distinct.buckets[bucket], entry, value)) {
         const uint32_t number = atomic_add(survey->entries, 1U);
         if (number >= distinct.capacity) return 0;
         distinct.numbers[bucket] = number;
@@ -181,39 +181,72 @@ struct SurveyColumn {
   }
 };
 
-// Writes Words as codes of a width.
+// Writes Words as a CachedColumn has them. An item is as many rows as end on a whole word, whatever their bits.
 struct PackWords {
+  static constexpr uint32_t kRowsPerItem = 32;
+
   uint32_t count;
+  uint32_t row_count;
   const Word* values;
   uint8_t* codes;
   Word base;
-  uint32_t width;
-  Distinct distinct = {};  // if it has any buckets, the codes are a dictionary's
+  uint32_t bits;
+  Distinct distinct;  // if it has any buckets, the codes are a dictionary's
+
+  static PackWords into(const CachedColumn& column, uint32_t rows, const Word* values, Distinct distinct = {}) {
+    return {(rows + kRowsPerItem - 1) / kRowsPerItem,
+            rows,
+            values,
+            const_cast<uint8_t*>(column.codes),
+            column.base,
+            column.bits,
+            distinct};
+  }
 
   MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
-    if (width == 1) return pack<uint8_t>(begin, end);
-    if (width == 2) return pack<uint16_t>(begin, end);
-    if (width == 4) return pack<uint32_t>(begin, end);
-    for (uint32_t row = begin; row < end; ++row) reinterpret_cast<Word*>(codes)[row] = values[row];
+    const PackWords self = *this;
+    begin *= kRowsPerItem;
+    end = end == count ? row_count : end * kRowsPerItem;
+    if (bits > CachedColumn::kMostCodeBits) {
+      self.write_whole<Word>(begin, end, [&](uint32_t row) { return self.values[row]; });
+    } else if (distinct.bucket_count == 0) {
+      self.write(begin, end, [&](uint32_t row) -> uint32_t {
+        const Word value = self.values[row];
+        return is_special(value) ? ~(value - kNull) : value - self.base;
+      });
+    } else {
+      self.write(begin, end, [&](uint32_t row) -> uint32_t {
+        const Word value = self.values[row];
+        return is_special(value) ? value != kNull
+                                 : self.distinct.numbers[self.distinct.row_buckets[row]] + kSpecialEntries;
+      });
+    }
   }
 
  private:
+  template <class Unit, class Code>
+  MILLRACE_SHARED void write_whole(uint32_t begin, uint32_t end, Code code) const {
+    for (uint32_t row = begin; row < end; ++row) reinterpret_cast<Unit*>(codes)[row] = code(row);
+  }
+
   template <class Code>
-  MILLRACE_SHARED void pack(uint32_t begin, uint32_t end) const {
-    const PackWords self = *this;
-    auto* to = reinterpret_cast<Code*>(self.codes);
-    if (self.distinct.bucket_count == 0) {
-      for (uint32_t row = begin; row < end; ++row) {
-        const Word value = self.values[row];
-        to[row] = is_special(value) ? ~(value - kNull) : value - self.base;
-      }
-      return;
-    }
+  MILLRACE_SHARED void write(uint32_t begin, uint32_t end, Code code) const {
+#ifndef __CUDA_ARCH__
+    if (bits == 8) return write_whole<uint8_t>(begin, end, code);
+    if (bits == 16) return write_whole<uint16_t>(begin, end, code);
+    if (bits == 32) return write_whole<uint32_t>(begin, end, code);
+#endif
+    uint32_t* to = reinterpret_cast<uint32_t*>(codes) + begin / 32 * bits;
+    uint64_t pending = 0;
+    uint32_t held = 0;
     for (uint32_t row = begin; row < end; ++row) {
-      const Word value = self.values[row];
-      to[row] =
-          is_special(value) ? value != kNull : self.distinct.numbers[self.distinct.row_buckets[row]] + kSpecialEntries;
+      pending |= uint64_t{code(row) & ~0U >> (32 - bits)} << held;
+      if ((held += bits) < 32) continue;
+      *to++ = static_cast<uint32_t>(pending);
+      pending >>= 32;
+      held -= 32;
     }
+    if (held > 0) *to = static_cast<uint32_t>(pending);
   }
 };
 
@@ -242,6 +275,17 @@ struct PackBytes {
       copy_bytes(to, bytes_of(value));
       to += size_of(value);
     }
+  }
+};
+
+// Writes the Words that address a column's Bytes into a copy of its memory, with which they begin.
+struct RebaseWords {
+  uint32_t count;
+  const Word* from;
+  Word* to;
+
+  MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
+    for (uint32_t i = begin; i < end; ++i) to[i] = rebase(from[i], from, to);
   }
 };
 

@@ -42,42 +42,37 @@ struct GroupTableView {
 
   // A copy of Bytes that lives as long as the table, or kUnfit if there is no room.
   MILLRACE_SHARED Word keep(Word value) const {
-    const uint64_t size = round_up(size_of(value), 8);
-    const uint64_t at = atomic_add(counters->arena_bytes, size);
-    if (at + size > arena_size) return kUnfit;
-    copy_bytes(arena + at, bytes_of(value));
-    return bytes_word(arena + at, size_of(value));
+    uint64_t at = atomic_add(counters->arena_bytes, room_for(value));
+    return at + room_for(value) > arena_size ? kUnfit : keep_at(at, value);
   }
 
   MILLRACE_SHARED uint32_t home_of(uint64_t hash) const { return finish(hash) & (bucket_count - 1); }
 
-  // Of a GroupShape it reads only the keys.
-  template <class Keys, class Key>
-  MILLRACE_SHARED uint32_t find_or_add(const Keys& shape, uint32_t bucket, Key key) const {
-    for (const uint32_t count = shape.key_count;;) {
-      uint32_t found = load_acquire(buckets[bucket]);
-      if (found == 0) {
-        if (load_relaxed(counters->groups) >= capacity) {
-          // The last group may have gone to this very key meanwhile.
-          if (load_acquire(buckets[bucket]) == 0) return kNoGroup;
-        } else if (compare_exchange(buckets[bucket], found, kClaimed)) {
-          const uint32_t group = add(shape, key);
-          store_release(buckets[bucket], group + 1);
-          return group;
-        }
-      } else if (found != kClaimed) {
-        const Word* stored = keys + size_t{found - 1} * count;
-        uint32_t same = 0;
-        while (same < count && is_same(shape.keys[same], key(same), stored[same])) ++same;
-        if (same == count) return found - 1;
+  // Of a GroupShape it reads only the keys. A thread of the team that has no key to look for must still call it.
+  template <class Team = Alone, class Keys, class Key>
+  MILLRACE_SHARED uint32_t find_or_add(const Keys& shape, uint32_t bucket, Key key, bool is_looking = true) const {
+    uint32_t group = kNoGroup;
+    while (Team::any(is_looking)) {
+      uint32_t found = is_looking ? load_index(buckets[bucket]) : kClaimed;
+      bool has_claimed = false;
+      if (found != 0 && found != kClaimed) [[likely]] {
+        is_looking = !has_keys(found - 1, shape, key);
+        group = is_looking ? kNoGroup : found - 1;
         bucket = (bucket + 1) & (bucket_count - 1);
-      } else {
-#ifdef __CUDA_ARCH__
-        // The thread that has claimed it may be of this warp.
-        __nanosleep(40);
-#endif
+      } else if (found == 0 && load_relaxed(counters->groups) >= capacity) {
+        // The last group may have gone to this very key meanwhile.
+        is_looking = load_relaxed(buckets[bucket]) != 0;
+      } else if (found == 0) {
+        has_claimed = compare_exchange(buckets[bucket], found, kClaimed);
       }
+      if (!Team::any(has_claimed)) continue;
+      const uint32_t added = add<Team>(shape, key, has_claimed);
+      if (!has_claimed) continue;
+      group = added;
+      store_release(buckets[bucket], group + 1);
+      is_looking = false;
     }
+    return group;
   }
 
   MILLRACE_SHARED Word add_to(Word& target, Word value) const {
@@ -117,30 +112,73 @@ struct GroupTableView {
   // False if there is no room. Doing this twice for a row is harmless.
   MILLRACE_SHARED bool add_extreme(Word& target, Accumulator accumulator, Word value) const {
     const Word better = accumulator.kind == Accumulate::kMinimum ? -1 : 1;
-    bool kept = shape_of(accumulator.order) == Shape::kWord;
-    Word best = kept ? load_relaxed(target) : load_acquire(target);
+    const bool is_word = shape_of(accumulator.order) == Shape::kWord;
+    bool kept = is_word;
+    Word best = is_word ? load_relaxed(target) : load_acquire(target);
     while (best == 0 || compare(accumulator.order, value, best ^ kNull) == better) {
       if (!kept) value = keep(value);
       if (value == kUnfit) return false;
       kept = true;
-      if (compare_exchange(target, best, value ^ kNull)) break;
+      if (is_word ? compare_exchange(target, best, value ^ kNull)
+                  : compare_exchange_ordered(target, best, value ^ kNull))
+        break;
     }
     return true;
   }
 
  private:
+  static MILLRACE_SHARED uint64_t room_for(Word value) { return round_up(size_of(value), 8); }
+
+  MILLRACE_SHARED Word keep_at(uint64_t& at, Word value) const {
+    copy_padded(arena + at, bytes_of(value));
+    const Word copy = bytes_word(arena + at, size_of(value));
+    at += room_for(value);
+    return copy;
+  }
+
+  // `kept` is in the arena.
+  static MILLRACE_SHARED bool is_copy_of(Word kept, Word value) {
+#ifdef __CUDA_ARCH__
+    bool is_same = size_of(kept) == size_of(value);
+    auto* words = reinterpret_cast<uint64_t*>(offset_of(kept));
+    for (uint32_t at = 0; is_same && at < size_of(value); at += 8)
+      is_same = load_published(words[at / 8]) == word_at(bytes_of(value), at);
+    return is_same;
+#else
+    return same_bytes(kept, value);
+#endif
+  }
+
   template <class Keys, class Key>
-  MILLRACE_SHARED uint32_t add(const Keys& shape, Key key) const {
-    const uint64_t group = atomic_add(counters->groups, uint64_t{1});
-    if (group >= capacity) return kNoGroup;
+  MILLRACE_SHARED bool has_keys(uint32_t group, const Keys& shape, Key key) const {
+    Word* stored = keys + size_t{group} * shape.key_count;
     for (uint32_t i = 0; i < shape.key_count; ++i) {
-      const Word value = shape.keys[i] == Shape::kWord || key(i) == kNull ? key(i) : keep(key(i));
-      if (value == kUnfit) {
-        keys[group * shape.key_count] = kUnfit;
-        return kNoGroup;
-      }
-      keys[group * shape.key_count + i] = value;
+      const Word kept = load_published(stored[i]);
+      const Word value = key(i);
+      if (kept != value &&
+          (shape.keys[i] == Shape::kWord || kept == kNull || value == kNull || !is_copy_of(kept, value)))
+        return false;
     }
+    return true;
+  }
+
+  // kNoGroup for a thread that finds no room, or has no group to add.
+  template <class Team, class Keys, class Key>
+  MILLRACE_SHARED uint32_t add(const Keys& shape, Key key, bool has_group) const {
+    const auto is_copied = [&](uint32_t i) { return shape.keys[i] != Shape::kWord && key(i) != kNull; };
+    const uint64_t group = Team::take(counters->groups, has_group);
+    has_group &= group < capacity;
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; has_group && i < shape.key_count; ++i) bytes += is_copied(i) ? room_for(key(i)) : 0;
+    uint64_t at = Team::take(counters->arena_bytes, bytes);
+    if (!has_group) return kNoGroup;
+    Word* stored = keys + group * shape.key_count;
+    if (bytes > 0 && at + bytes > arena_size) {
+      stored[0] = kUnfit;
+      return kNoGroup;
+    }
+    if (bytes == 0) at = 0;
+    for (uint32_t i = 0; i < shape.key_count; ++i) stored[i] = is_copied(i) ? keep_at(at, key(i)) : key(i);
     return group;
   }
 };

@@ -78,9 +78,9 @@ class Pass {
   MILLRACE_SHARED Pass(const Batch& batch, uint16_t* loop_starts)
       : batch_(batch), may_give_up_(batch.rehearsing || !batch.work.rehearse), loop_starts_(loop_starts) {}
 
-  // The threads of a GPU take their turns together. Left alone they would drift apart, and then run one at a time.
   MILLRACE_SHARED void run() {
-    for (bool goes_on = true; batch_.rows.anywhere(goes_on);) goes_on = goes_on && take_turn() && find_next_turn();
+    while (take_turn() && find_next_turn()) {
+    }
   }
 
  private:
@@ -90,7 +90,7 @@ class Pass {
     while (next_ < program.instruction_count && (!batch_.rows.empty() || (!kPlain && batch_.rows.is_in_fork()))) {
       const Instruction instruction = program.instructions[next_++];
       if (const Signal signal =
-              !kPlain && (!kLooksAreDear || is_lengthy(instruction.op)) ? batch_.work.look() : Signal::kNone;
+              !kPlain && (!kLooksAreDear || is_lengthy(instruction.op)) ? batch_.look() : Signal::kNone;
           signal != Signal::kNone) [[unlikely]] {
         if (signal == Signal::kAbandon) return false;
         if (may_give_up_ && is_scalar(instruction.op)) {
@@ -98,13 +98,11 @@ class Pass {
           continue;
         }
       }
-      if constexpr (requires { batch_.rows.own_steps(); }) {
-        if (batch_.rows.own_steps().execute(batch_, next_ - 1)) continue;
-      }
+      if (batch_.loader.is_settled(next_ - 1) || batch_.rows.own_steps().execute(batch_, instruction)) continue;
       if (execute<kPlain>(batch_, instruction)) {
         batch_.rows.save(depth_);
         loop_starts_[depth_++] = next_;
-      } else if (!kPlain && instruction.op == Op::settle && batch_.rows.may_skip()) {
+      } else if (!kPlain && instruction.op == Op::settle && batch_.rows.empty()) {
         next_ = instruction.index;
       }
     }
@@ -113,7 +111,7 @@ class Pass {
 
   MILLRACE_SHARED bool find_next_turn() {
     for (; depth_ > 0; --depth_) {
-      const Signal signal = ++turns_ % kTurnsPerLook == 0 ? batch_.work.look() : Signal::kNone;
+      const Signal signal = ++turns_ % kTurnsPerLook == 0 ? batch_.look() : Signal::kNone;
       if (signal == Signal::kAbandon) return false;
       next_ = loop_starts_[depth_ - 1];
       batch_.rows.restore(depth_ - 1);
@@ -148,8 +146,7 @@ MILLRACE_SHARED void evaluate(const Evaluation& work, Word* registers, Loader lo
   }
   Batch<Rows, Loader> batch{work, *work.program, registers, loader, rows, work.rehearse};
   const bool looks = !kLooksAreDear || batch.program.instruction_count >= kLongProgram;
-  if (const Signal signal = looks ? work.look() : Signal::kNone; looks && rows.anywhere(signal != Signal::kNone))
-      [[unlikely]] {
+  if (const Signal signal = looks ? batch.look() : Signal::kNone; signal != Signal::kNone) [[unlikely]] {
     if (signal != Signal::kAbandon) rows.keep_in_turn([&](uint32_t row) { return batch.hand_back(row, kUnfit); });
     return;
   }
@@ -162,7 +159,7 @@ MILLRACE_SHARED void evaluate(const Evaluation& work, Word* registers, Loader lo
     Pass<kPlain, Batch<Rows, Loader>>(batch, loop_starts).run();
     if (!batch.rehearsing || work.is_trial) return;
     // An abandoned pass may have ended inside a fork.
-    if (rows.anywhere(load_relaxed(work.counters->lookout.heard) == static_cast<uint32_t>(Signal::kAbandon))) return;
+    if (Rows::Team::any(load_relaxed(work.counters->lookout.heard) == static_cast<uint32_t>(Signal::kAbandon))) return;
     rows.restore(kRehearsalLevel);
     rows.keep([&](uint32_t row) { return batch.failed_rehearsal()[row] == 0; });
   }

@@ -70,13 +70,15 @@ struct SurveyKeys {
   JoinTableView table;
   KeyTally* tally;
 
-  MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
+  MILLRACE_SHARED Extremes among(uint32_t begin, uint32_t end, uint32_t step) const {
     Extremes seen{};
-    for (uint32_t row = begin + 1; row <= end; ++row) {
+    for (uint32_t row = begin + 1; row <= end; row += step) {
       if (!is_special(table.key_of(row, 0))) seen.include(table.key_of(row, 0));
     }
-    tally->first_key.merge(seen);
+    return seen;
   }
+
+  MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const { tally->first_key.merge(among(begin, end, 1)); }
 };
 
 // Sets the bits of JoinTableView::presence, which start as zeroes.

@@ -17,6 +17,7 @@ struct HeapLoader {
 
   MILLRACE_SHARED uint32_t position(uint32_t row) const { return places[row] >> 32; }
   MILLRACE_SHARED uint32_t serial(uint32_t row) const { return position(row); }
+  static MILLRACE_SHARED bool is_settled(uint32_t /*instruction*/) { return false; }
 
   template <class Rows>
   MILLRACE_SHARED void load(const Evaluation& work, Rows& rows, Instruction instruction, Word* out, Cell* cells) const {
@@ -55,21 +56,33 @@ struct HeapLoader {
   }
 };
 
+// Given the loader's own address, it would keep a GPU's whole batch out of registers.
+MILLRACE_SHARED_CALL uint32_t position_in(const CachedSpan* span, uint32_t row, uint32_t positions) {
+  if (span->lines == nullptr) return row;
+  uint32_t block = 0;
+  for (uint32_t end = span->block_count; end - block > 1;) {
+    const uint32_t middle = (block + end) / 2;
+    (row < span->first_rows[middle] ? end : block) = middle;
+  }
+  return (span->first_block + block) * positions + span->lines[row];
+}
+
+struct Consecutive {
+  MILLRACE_SHARED uint32_t operator[](uint32_t row) const { return row; }
+};
+
+template <class Picks = Consecutive>
 struct CacheLoader {
   const CachedSpan* span;
-  uint32_t first;  // the span's row that is row 0 of the batch
+  uint32_t first;  // a batch's row is the span's row first + picks[row]
   uint32_t positions;
+  uint64_t settled;  // as in ScreenPlan, if the rows have passed the screen
+  Picks picks = {};
 
-  MILLRACE_SHARED uint32_t serial(uint32_t row) const { return first + row; }
-
-  MILLRACE_SHARED_CALL uint32_t position(uint32_t row) const {
-    if (span->lines == nullptr) return first + row;
-    uint32_t block = 0;
-    for (uint32_t end = span->block_count; end - block > 1;) {
-      const uint32_t middle = (block + end) / 2;
-      (first + row < span->first_rows[middle] ? end : block) = middle;
-    }
-    return (span->first_block + block) * positions + span->lines[first + row];
+  MILLRACE_SHARED uint32_t serial(uint32_t row) const { return first + picks[row]; }
+  MILLRACE_SHARED uint32_t position(uint32_t row) const { return position_in(span, serial(row), positions); }
+  MILLRACE_SHARED bool is_settled(uint32_t instruction) const {
+    return instruction < 64 && (settled >> instruction & 1) != 0;
   }
 
   template <class Rows>
@@ -77,7 +90,7 @@ struct CacheLoader {
                             Cell* /*cells*/) const {
     const size_t base = first;
     span->columns[instruction.index].with_reader(
-        [&](auto read) { rows.assign(out, [&](uint32_t row) { return read(base + row); }); });
+        [&](auto read) { rows.assign(out, [&](uint32_t row) { return read(base + picks[row]); }); });
     const auto reading = static_cast<Reading>(instruction.immediate);
     if (reading == Reading::kValue) return;
     rows.each([&](uint32_t row) {

@@ -5,13 +5,40 @@
 
 namespace millrace::kernels {
 
-MILLRACE_SHARED uint64_t eight_bytes(const uint8_t* data) { return read_as<uint64_t>(data); }
+// One to eight bytes, as a little-endian number. A GPU loads only aligned words, so it takes those that hold them.
+MILLRACE_SHARED uint64_t few_bytes(const uint8_t* data, uint32_t size) {
+  uint64_t bytes = 0;
+#ifdef __CUDA_ARCH__
+  const uint32_t before = reinterpret_cast<uintptr_t>(data) % 8;
+  const auto* words = reinterpret_cast<const uint64_t*>(data - before);
+  bytes = words[0] >> 8 * before;
+  if (before + size > 8) bytes |= words[1] << (64 - 8 * before);
+  bytes &= ~uint64_t{0} >> (64 - 8 * size);
+#else
+  if (size == 8) return read_as<uint64_t>(data);
+  while (size > 0) bytes = bytes << 8 | data[--size];
+#endif
+  return bytes;
+}
+
+MILLRACE_SHARED uint64_t eight_bytes(const uint8_t* data) { return few_bytes(data, 8); }
+
+// The word of a text that begins at `at`, padded with zeroes.
+MILLRACE_SHARED uint64_t word_at(Bytes text, uint32_t at) {
+  return few_bytes(text.data + at, text.size - at < 8 ? text.size - at : 8);
+}
+
+MILLRACE_SHARED uint32_t lowest_byte_set(uint64_t bytes) {
+#ifdef __CUDA_ARCH__
+  return (__ffsll(static_cast<long long>(bytes)) - 1) / 8;
+#else
+  return __builtin_ctzll(bytes) / 8;
+#endif
+}
 
 MILLRACE_SHARED int compare_prefixes(const uint8_t* a, const uint8_t* b, uint32_t size) {
   uint32_t i = 0;
-#ifndef __CUDA_ARCH__
   while (i + 8 <= size && eight_bytes(a + i) == eight_bytes(b + i)) i += 8;
-#endif
   for (; i < size; ++i) {
     if (a[i] != b[i]) return a[i] < b[i] ? -1 : 1;
   }
@@ -28,6 +55,17 @@ MILLRACE_SHARED void copy_bytes(uint8_t* to, Bytes from) {
 #else
   // An empty string may have no address.
   if (from.size > 0) __builtin_memcpy(to, from.data, from.size);
+#endif
+}
+
+// To a place that is aligned to 8, and padded to that with zeroes.
+MILLRACE_SHARED void copy_padded(uint8_t* to, Bytes from) {
+  auto* words = reinterpret_cast<uint64_t*>(to);
+#ifdef __CUDA_ARCH__
+  for (uint32_t at = 0; at < from.size; at += 8) words[at / 8] = word_at(from, at);
+#else
+  if (from.size % 8 != 0) words[from.size / 8] = 0;
+  copy_bytes(to, from);
 #endif
 }
 
@@ -49,7 +87,6 @@ MILLRACE_SHARED bool is_well_formed(Bytes text, bool utf8) {
   }
 #endif
   while (utf8 && at < text.size) {
-#ifndef __CUDA_ARCH__
     constexpr uint64_t kOnes = 0x0101010101010101;
     if (at + 8 <= text.size) {
       if (const uint64_t bytes = eight_bytes(text.data + at); ((bytes | (bytes - kOnes)) & kOnes << 7) == 0) {
@@ -57,7 +94,6 @@ MILLRACE_SHARED bool is_well_formed(Bytes text, bool utf8) {
         continue;
       }
     }
-#endif
     const uint8_t first = text.data[at];
     if (first == 0 || (first & 0xC0) == 0x80 || first >= 0xF8) return false;
     const uint32_t end = at + 1 + (first >= 0xC0) + (first >= 0xE0) + (first >= 0xF0);
@@ -81,10 +117,8 @@ MILLRACE_SHARED Word slice(Bytes text, uint32_t begin, uint32_t end) {
 
 MILLRACE_SHARED bool is_literal(uint8_t byte) { return byte != '%' && byte != '_' && byte != '\\'; }
 
-// An offset from `at` on, before which the two bytes do not occur side by side. The CPU looks at eight places at once.
-MILLRACE_SHARED uint32_t skip_to_pair([[maybe_unused]] Bytes text, uint32_t at, [[maybe_unused]] uint8_t first,
-                                      [[maybe_unused]] uint8_t second) {
-#ifndef __CUDA_ARCH__
+// An offset from `at` on, before which the two bytes do not occur side by side. It looks at eight places at once.
+MILLRACE_SHARED uint32_t skip_to_pair(Bytes text, uint32_t at, uint8_t first, uint8_t second) {
   constexpr uint64_t kOnes = 0x0101010101010101;
   constexpr uint64_t kLows = kOnes * 0x7F;
   while (text.size > 8 && at + 1 < text.size) {
@@ -92,10 +126,9 @@ MILLRACE_SHARED uint32_t skip_to_pair([[maybe_unused]] Bytes text, uint32_t at, 
     const uint64_t unlike =
         (eight_bytes(text.data + start) ^ kOnes * first) | (eight_bytes(text.data + start + 1) ^ kOnes * second);
     const uint64_t hits = ~(((unlike & kLows) + kLows) | unlike | kLows) >> 8 * (at - start);
-    if (hits != 0) return at + __builtin_ctzll(hits) / 8;
+    if (hits != 0) return at + lowest_byte_set(hits);
     at = start + 8;
   }
-#endif
   return at;
 }
 

@@ -94,8 +94,7 @@ struct PackGroups {
     const uint64_t from_end = atomic_add(*bytes, size) + size;
     if (from_end + size_t{count} * row_words * sizeof(Word) > out_size) return kNull;
     uint8_t* to = out + out_size - from_end;
-    if (size_of(value) % 8 != 0) reinterpret_cast<Word*>(to)[size_of(value) / 8] = 0;
-    copy_bytes(to, bytes_of(value));
+    copy_padded(to, bytes_of(value));
     return offset_word(out_size - from_end, size_of(value));
   }
 };

@@ -20,8 +20,7 @@ MILLRACE_SHARED void contend(const Batch& batch, Instruction instruction) {
       atomic_max(contest.best[batch.loader.serial(row) * 0x9E37'79B1 >> (32 - contest.bucket_bits)], merit);
     return merit >= contest.bound;
   });
-  if (batch.rows.empty()) return;
-  atomic_add(batch.work.counters->contenders, uint64_t{batch.rows.size()});
+  Batch::Team::take(batch.work.counters->contenders, batch.rows.size());
   if (contest.is_scouting) batch.rows.keep([](uint32_t) { return false; });
 }
 

@@ -13,7 +13,7 @@ MILLRACE_SHARED void emit(const Batch& batch, Instruction instruction) {
   const Evaluation& work = batch.work;
   const uint64_t row_bytes = (batch.program.output.count + 1) * sizeof(Word);
   Word* place = batch.out(instruction.result);
-  uint64_t at = atomic_add(work.counters->rows, uint64_t{batch.rows.size()}) * row_bytes;
+  uint64_t at = Batch::Team::take(work.counters->rows, batch.rows.size()) * row_bytes;
   batch.rows.each_in_turn([&](uint32_t row) {
     place[row] = at + row_bytes <= work.output_size ? bytes_word(work.output + at, 0) : 0;
     if (place[row] != 0 && !work.omits_positions)
@@ -43,21 +43,22 @@ MILLRACE_SHARED void store(const Batch& batch, Instruction instruction) {
   if (is_bytes) {
     uint64_t total = 0;
     batch.rows.each([&](uint32_t row) { total += values[row] == kNull ? 0 : round_up(size_of(values[row]), 8); });
-    from_end = atomic_add(work.counters->bytes, total);
+    from_end = Batch::Team::take(work.counters->bytes, total);
   }
   batch.rows.each_in_turn([&](uint32_t row) {
     Word value = values[row];
     if (is_bytes && value != kNull) {
       from_end += round_up(size_of(value), 8);
       if (from_end > work.output_size) return;
-      uint8_t* to = work.output + work.output_size - from_end;
-      if (size_of(value) % 8 != 0) reinterpret_cast<Word*>(to)[size_of(value) / 8] = 0;
-      copy_bytes(to, bytes_of(value));
+      copy_padded(work.output + work.output_size - from_end, bytes_of(value));
       value = offset_word(work.output_size - from_end, size_of(value));
     }
     if (place[row] != 0) reinterpret_cast<Word*>(offset_of(place[row]))[1 + instruction.index] = value;
   });
 }
+
+// What a group's key of Bytes adds to its hash.
+MILLRACE_SHARED uint64_t digest_of(Word value) { return value == kNull ? 0 : mix_bytes(0, bytes_of(value)); }
 
 // Leaves the bucket at which each row's search begins.
 template <class Batch>
@@ -74,7 +75,7 @@ MILLRACE_SHARED void find_homes(const Batch& batch, Word* homes) {
     Repeats repeats(true);
     batch.rows.each([&](uint32_t row) {
       const Word value = values[row];
-      const Word digest = repeats.find(value, [&] { return value == kNull ? 0 : mix_bytes(0, bytes_of(value)); });
+      const Word digest = repeats.find(value, [&] { return digest_of(value); });
       homes[row] = static_cast<Word>(mix(i == 0 ? 0 : homes[row], digest));
     });
   }
@@ -116,10 +117,10 @@ MILLRACE_SHARED void find_groups(const Batch& batch, Word* states) {
     batch.rows.assign(states, [=](uint32_t) { return only_state; });
   } else {
     find_homes(batch, states);
-    batch.rows.keep_in_turn([&](uint32_t row) {
-      const uint32_t group =
-          table.find_or_add(shape, states[row], [&](uint32_t i) { return batch.in(program.group_keys[i])[row]; });
-      if (group == kNoGroup) return batch.defer(row);
+    batch.rows.keep_together([&](uint32_t row, bool is_live) {
+      const auto key = [&](uint32_t i) { return batch.in(program.group_keys[i])[row]; };
+      const uint32_t group = table.find_or_add<typename Batch::Team>(shape, states[row], key, is_live);
+      if (group == kNoGroup) return is_live && batch.defer(row);
       states[row] = bytes_word(table.state(group, stripe), 0);
       return true;
     });
@@ -150,7 +151,7 @@ MILLRACE_SHARED void aggregate(const Batch& batch, Instruction instruction) {
   size_t at = 0;
   const auto words = [&](uint32_t row) { return reinterpret_cast<Word*>(offset_of(states[row])) + at; };
   if (shape.key_count == 0) {
-    table.add_to(*table.state(0, batch.rows.stripe(table.stripes)), batch.rows.size());
+    if (batch.rows.size() > 0) table.add_to(*table.state(0, batch.rows.stripe(table.stripes)), batch.rows.size());
   } else {
     batch.rows.each([&](uint32_t row) { table.add_to(*words(row), 1); });
   }

@@ -41,7 +41,9 @@ struct BlockSet {
   uint32_t count(uint32_t begin, uint32_t end) const {
     uint32_t total = 0;
     for (uint32_t word = begin / 64; word < words_for(end); ++word) {
-      total += std::popcount(words[word] & mask(word, begin, end));
+      // Most words are full or empty, and a portable build has no instruction to count with.
+      const uint64_t bits = words[word] & mask(word, begin, end);
+      total += bits == ~uint64_t{0} ? 64 : bits == 0 ? 0 : std::popcount(bits);
     }
     return total;
   }

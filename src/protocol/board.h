@@ -36,6 +36,7 @@ struct EngineSettings {
   int64_t cache_bytes;  // these two are negative for the device's default
   int64_t job_memory_bytes;
   uint64_t shared_buffers_bytes;
+  uint64_t host_cache_bytes;
 
   bool operator==(const EngineSettings&) const = default;
 };
@@ -64,6 +65,7 @@ struct Board {
   uint64_t job_memory_limit;
 
   std::atomic<uint64_t> cache_used;
+  std::atomic<uint64_t> host_cache_used;
   std::atomic<uint64_t> job_memory_used;
   std::atomic<uint64_t> mailbox_bytes;
   std::atomic<uint32_t> connections;

@@ -28,6 +28,7 @@ def test_forced_equals_off(new_cluster, pytestconfig, capsys, mode):
     server = new_cluster(
         {
             "millrace.cache_size": CACHE_SIZES[mode],
+            "millrace.host_cache_size": CACHE_SIZES[mode],
             "shared_buffers": f"{max(4, jobs)}MB",
             "max_connections": processes,
             "max_worker_processes": processes,

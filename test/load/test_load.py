@@ -32,6 +32,7 @@ class Load:
         self.server = new_cluster(
             {
                 "millrace.cache_size": CACHE_SIZES[mode],
+                "millrace.host_cache_size": CACHE_SIZES[mode],
                 "shared_buffers": "16MB",
                 "max_connections": connections + WRITERS + 10,
                 "autovacuum": "on",
@@ -68,7 +69,7 @@ class Load:
     def footprint(self):
         idle = "SELECT FROM pg_stat_millrace_device WHERE connections = 0 AND query_bytes = 0"
         wait_until(lambda: self.admin.rows(idle), "the engine to let go of every query")
-        cache = int(self.admin.value("SELECT cache_bytes * (device = 'cpu')::int FROM pg_stat_millrace_device"))
+        cache = int(self.admin.value("SELECT host_cache_bytes + cache_bytes * (device = 'cpu')::int FROM pg_stat_millrace_device"))
         backends = [reader.db.pid for reader in self.readers]
         return Footprint(
             round((private_bytes(self.engine) - cache) / MB, 1),

@@ -11,7 +11,7 @@ from harness.cluster import wait_until
 from harness.plan import AGGREGATE
 from harness.routes import make_visible
 
-ENGINE_SETTINGS = ["device", "gpu", "threads", "cache_size", "max_query_memory"]
+ENGINE_SETTINGS = ["device", "gpu", "threads", "cache_size", "host_cache_size", "max_query_memory"]
 
 
 def engine(db, columns):

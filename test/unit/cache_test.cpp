@@ -36,12 +36,29 @@ class CacheTest : public EngineTest {
 MILLRACE_SUITE(Cache, CacheTest, each_device());
 
 TEST_P(Cache, KeepsIntegersAtTheEdgeOfEachWidth) {
-  for (const int bits : {8, 16, 32, 62}) {
+  for (const int bits : {3, 8, 13, 16, 31, 32, 62}) {
     for (Word range = (Word{1} << bits) - 4; range <= Word{1} << bits; ++range) {
       const Rows rows = singles({-100, kNull, range - 100, range - 101});
       const Heap heap({kInt8}, rows);
       ASSERT_EQ(backend().scan(heap, select(heap, {0}), Route::kCached).rows, rows);
     }
+  }
+}
+
+// Only a GPU's cache has the widths between bytes, so this packs them by itself.
+TEST(Packing, ReadsBackCodesOfEveryWidth) {
+  for (uint32_t bits = 2; bits <= kernels::CachedColumn::kMostCodeBits; ++bits) {
+    const uint64_t values = (uint64_t{1} << bits) - kernels::kSpecialEntries;
+    std::vector<Word> words = {kNull, -7, kUnfit, static_cast<Word>(values - 1) - 7};
+    while (words.size() < 70 + bits) words.push_back(static_cast<Word>(kernels::mix(bits, words.size()) % values) - 7);
+    std::vector<uint8_t> codes(kernels::CachedColumn::bytes_for(words.size(), bits), 0xA5);
+    const kernels::CachedColumn column{codes.data(), nullptr, -7, bits};
+    const kernels::PackWords pass = kernels::PackWords::into(column, words.size(), words.data());
+    for (uint32_t item = pass.count; item-- > 0;) pass(item, item + 1);
+    column.with_reader([&](auto read) {
+      for (uint32_t row = 0; row < words.size(); ++row)
+        ASSERT_EQ(read(row), words[row]) << bits << " bits, row " << row;
+    });
   }
 }
 

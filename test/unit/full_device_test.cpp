@@ -25,13 +25,13 @@ class CrowdedDevice final : public engine::Device {
     pieces_ = pieces;
   }
 
-  uint8_t* allocate(size_t size) override {
+  uint8_t* allocate(size_t size, engine::Tier tier) override {
     const std::lock_guard lock(mutex_);
     if (!std::has_single_bit(size) && pieces_ == 0) return nullptr;
     pieces_ -= std::has_single_bit(size) ? 0 : 1;
     if (size > room_) return nullptr;
     room_ -= size;
-    return sizes_.emplace(real_->allocate(size), size).first->first;
+    return sizes_.emplace(real_->allocate(size, tier), size).first->first;
   }
 
   void release(uint8_t* memory) noexcept override {

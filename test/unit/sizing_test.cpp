@@ -14,8 +14,8 @@ namespace {
 constexpr uint64_t kMegabyte = 1 << 20;
 
 engine::DeviceTraits gpu_with(uint64_t free_megabytes, uint64_t bar_megabytes = 1 << 17) {
-  return {DeviceKind::kCuda, "", "", bar_megabytes * kMegabyte, free_megabytes * kMegabyte, 24, 8 << 20, 0,
-          64 << 20,          40, 0};
+  return {DeviceKind::kCuda, "", "", bar_megabytes * kMegabyte, free_megabytes * kMegabyte, 24, 8 << 20, 0, 64 << 20,
+          8 << 20,           40, 0};
 }
 
 class DescribedGpu final : public engine::Device {
@@ -25,7 +25,7 @@ class DescribedGpu final : public engine::Device {
   std::unique_ptr<engine::Lane> make_lane(uint32_t /*index*/) override { return nullptr; }
   engine::ChunkMemory allocate_chunk_memory(size_t /*size*/) override { return {}; }
   void pin(std::span<uint8_t> /*host*/) override {}
-  uint8_t* allocate(size_t /*size*/) override { return nullptr; }
+  uint8_t* allocate(size_t /*size*/, engine::Tier /*tier*/) override { return nullptr; }
   void release(uint8_t* /*memory*/) noexcept override {}
 
  private:
@@ -33,11 +33,11 @@ class DescribedGpu final : public engine::Device {
 };
 
 TEST(Sizing, TheDefaultsTogetherFitWhatIsFree) {
-  const EngineSettings defaults{DeviceKind::kAuto, 0, 0, 8192, -1, -1, 0};
+  const EngineSettings defaults{DeviceKind::kAuto, 0, 0, 8192, -1, -1, 0, 0};
   for (const uint64_t megabytes : {3000, 8000, 80'000}) {
     const engine::DeviceTraits gpu = gpu_with(megabytes);
     const uint64_t cache = engine::cache_limit(defaults, gpu);
-    EXPECT_GT(cache, (megabytes - 2400) / 2 * kMegabyte);
+    EXPECT_GT(cache, (megabytes - 2600) / 2 * kMegabyte);
     EXPECT_LT(cache + engine::job_memory_limit(defaults, gpu) + engine::chunk_memory_bytes(gpu), gpu.memory);
   }
 }
@@ -49,8 +49,8 @@ TEST(Sizing, AutoPassesOverAGpuThatIsTooFull) {
     return engine::choose_device(*board, make)->traits().kind;
   };
   EXPECT_EQ(choose(700), DeviceKind::kCpu);
-  EXPECT_STREQ(board->remark, "the GPU has only 700 MB of memory free, and the engine needs 2592 MB");
-  EXPECT_EQ(choose(2593), DeviceKind::kCuda);
+  EXPECT_STREQ(board->remark, "the GPU has only 700 MB of memory free, and the engine needs 2784 MB");
+  EXPECT_EQ(choose(2785), DeviceKind::kCuda);
   EXPECT_STREQ(board->remark, "");
   board->settings.device = DeviceKind::kCuda;
   EXPECT_THROW(choose(700), engine::DeviceError);

@@ -1,4 +1,4 @@
-// The CPU device's vector steps, with each kind of vector that this processor has, against the scalar operators.
+// Each device's screen and sums, and the CPU's with each kind of vector that it has, against the scalar operators.
 
 #include <hwy/targets.h>
 
@@ -129,6 +129,12 @@ class VectorTest : public EngineTest {
     evict(heap.id);
   }
 };
+
+MILLRACE_SUITE(Warps, VectorTest, std::vector<Setting>{{DeviceKind::kCuda}});
+
+TEST_P(Warps, GiveWhatTheScalarOperatorsDo) {
+  for (int round = 0; round < 300 && !HasFatalFailure(); ++round) try_one_case();
+}
 
 MILLRACE_SUITE(Vectors, VectorTest, std::vector<Setting>{{DeviceKind::kCpu}});
 

@@ -11,6 +11,7 @@ _EXCUSES = {
     ],
     "it shows the plan's estimate of groups, which our paths cap": [("stats_ext", "FROM ndistinct GROUP BY")],
     "the ORDER BY leaves ties": [
+        ("geometry", "ORDER BY distance, area(c1.f1), p1.f1[0];"),
         ("groupingsets", "order by coalesce(a,0)+coalesce(b,0)"),
         ("merge", "SELECT * FROM pa_target ORDER BY tid;"),
         ("tuplesort", "FROM abbrev_abort_uuids ORDER BY abort_increasing LIMIT"),
@@ -18,6 +19,7 @@ _EXCUSES = {
         ("window", "ORDER BY rank() OVER w;"),
         ("window", "SELECT last_value(four) OVER (ORDER BY ten), ten, four"),
         ("window", "WHERE first_emp = 1 OR last_emp = 1;"),
+        ("window", ") e WHERE rn <= 1 AND c1 <= 3;"),
     ],
     "it shows the order of unordered rows in another form": [
         ("psql_crosstab", "\\crosstabview"),

@@ -1,6 +1,7 @@
 // The column cache: which ranges it holds, which it admits, and which it gives up.
 #pragma once
 
+#include <array>
 #include <map>
 #include <mutex>
 
@@ -13,6 +14,22 @@ namespace millrace::engine {
 
 class Cache {
   struct Table;
+
+  // The ranges that a scan may be served, in order. One that has been taken away is null.
+  struct Pins {
+    std::vector<uint32_t> firsts;
+    std::vector<std::shared_ptr<const Range>> ranges;
+
+    void add(std::shared_ptr<const Range> range) {
+      firsts.push_back(range->rows->first);
+      ranges.push_back(std::move(range));
+    }
+  };
+
+  struct Listing {
+    Pins pins;
+    std::vector<CachedRun> runs;
+  };
 
  public:
   // What a range's new entries are made of.
@@ -47,36 +64,40 @@ class Cache {
     std::optional<Range> find(uint32_t block) const;
     // Whether to fill a range, and if so with what the cache has of it already.
     std::optional<std::pair<Range, Origin>> admit(RangeRows& rows, const FillTerms& terms);
-    // Memory for a fill; null, and an end to this scan's fills, if nothing may give way.
+    // Brings a served range's entries from the host to the device, if that has room or something there may give way.
+    void promote(Range& range);
+    // Memory for a fill, in either tier; null, and an end to this scan's fills, if nothing may give way.
     Memory allocate(size_t size);
     // An entry that it has already is replaced only by one with more of its values expanded.
     void insert(const Range& range, Origin origin);
+    const DeviceTraits& device() const { return cache_.budget_.traits(); }
 
    private:
     friend Cache;
 
     Range* place_for(const Range& range, Origin origin);
     Range in_program_order(const Range& range) const;
-    std::shared_ptr<const CacheEntry> documents_for(const Range& range, uint32_t column) const;
+    Entry documents_for(const Range& range, uint32_t column) const;
     bool has_every_column(const Range& range) const;
     bool has_settled(uint32_t first, uint64_t lsn);
+    Listing make_listing() const;
 
     Cache& cache_;
     const ScanRequest& scan_;
     std::shared_ptr<Table> table_;
     std::vector<uint32_t> columns_;
-    std::vector<Range> pinned_;  // in order; one that has been taken away has no rows
-    std::vector<uint32_t> pinned_firsts_;
+    Pins pins_;
     uint64_t newest_serial_ = 0;
     Clock::time_point last_served_;
     Clock::time_point stale_before_;
     std::atomic<bool> full_ = false;
+    std::atomic<bool> device_is_full_ = false;
   };
 
-  Cache(Device& device, uint64_t limit, Board& board) : board_(board), budget_(device, limit, board.cache_used) {}
+  Cache(Device& device, uint64_t limit, uint64_t host_limit, Board& board);
 
   bool enabled() const { return budget_.limit() > 0; }
-  // Frees about that much for a running query. False if the cache is empty.
+  // Frees about that much of the device for a running query. False if the cache has nothing there.
   bool give_way(size_t size);
   // These two return how many blocks and entries they found.
   uint64_t evict(TableId id);
@@ -112,8 +133,10 @@ class Cache {
     uint32_t scans = 0;               // now running
     uint64_t blocks = 0;
     uint64_t unfit_blocks = 0;
-    uint64_t bytes = 0;
+    std::array<uint64_t, 2> tier_bytes = {};
     uint64_t hits = 0;
+
+    uint64_t& bytes(Tier tier) { return tier_bytes[static_cast<int>(tier)]; }
   };
 
   struct MapPageHistory {
@@ -122,7 +145,7 @@ class Cache {
     uint32_t strikes;  // how often what was filled there went stale soon after
   };
 
-  // Column 0 stands for the ranges' rows, which every scan needs and which have no entry.
+  // Column 0 stands for the ranges' rows, which every scan needs.
   struct Table {
     TableId id;
     uint32_t relation;
@@ -131,6 +154,9 @@ class Cache {
     std::map<uint32_t, Range> ranges = {};
     std::map<uint32_t, MapPageHistory> history = {};
     std::vector<View*> views = {};
+    // By the columns that scans have asked for, until anything changes.
+    std::map<std::vector<uint32_t>, Listing> listings = {};
+    uint64_t overlay_bytes = 0;
     bool forgotten = false;
 
     uint32_t place_of(const ColumnKey& key);
@@ -142,16 +168,33 @@ class Cache {
   // A column unused for this long gives way to any other, and a map page unchanged for this long is forgiven.
   static constexpr Clock::duration kLongAgo = std::chrono::seconds(60);
 
-  // `entry` is null for column 0.
-  void account(Table& table, uint32_t column, const RangeRows& rows, const CacheEntry* entry, int sign);
+  // An entry that is to give way.
+  struct Victim {
+    std::shared_ptr<Table> table;
+    uint32_t first;
+    uint32_t column;
+    Entry entry;
+    Clock::time_point last_used;
+    Entry copy = {};
+  };
+
+  void account(Table& table, uint32_t column, const RangeRows& rows, const CacheEntry& entry, int sign);
   std::map<uint32_t, Range>::iterator erase(Table& table, std::map<uint32_t, Range>::iterator range);
-  bool evict_least_used(size_t size, Clock::time_point unused_since, bool spare_running);
-  void drop_entry(Table& table, Range& range, uint32_t column);
+  void set_entry(Table& table, Range& range, uint32_t column, Entry entry);
   void forget(Table& table);
-  Memory allocate(size_t size, Clock::time_point unused_since);
+
+  // These take the lock themselves.
+  std::vector<Victim> choose_victims(Tier tier, size_t size, Clock::time_point unused_since, bool spare_running);
+  void replace(std::span<const Victim> victims);
+  bool free_device(size_t size, Clock::time_point unused_since, bool spare_running);
+  Memory allocate_on_device(size_t size, Clock::time_point unused_since);
+  Memory allocate_on_host(size_t size, Clock::time_point unused_since);
 
   Board& board_;
   Budget budget_;
+  Budget host_budget_;
+  std::mutex moving_;            // guards the lane, and is taken before the lock
+  std::unique_ptr<Lane> mover_;  // if there is a host tier
   std::mutex mutex_;
   std::mutex patching_;
   uint64_t serials_ = 0;

@@ -75,23 +75,20 @@ class Filler {
     uint16_t* lines = spare_lines_;
     if (are_later) {
       lane_.upload(blank, kNoAttributes, sizeof kNoAttributes);
-      lane_.copy(lines, range.rows->device_lines, count_ * sizeof *lines);
+      lane_.copy(lines, range.device_lines(), count_ * sizeof *lines);
     }
     if (!range.rows) {
-      Layout layout;
-      const auto first_rows = layout.add<uint32_t>(rows.first_rows.size());
-      const auto own_lines = layout.add<uint16_t>(count_);
-      rows.memory = cache_.allocate(layout.size());
-      if (!rows.memory) return false;
-      uint32_t* device_first_rows = first_rows.in(rows.memory.get());
-      rows.device_first_rows = device_first_rows;
-      rows.device_lines = lines = own_lines.in(rows.memory.get());
       range.rows = std::make_shared<RangeRows>(std::move(rows));
-      lane_.upload(device_first_rows, range.rows->first_rows.data(), std::span(range.rows->first_rows).size_bytes());
+      const std::span first_rows(range.rows->first_rows);
+      const auto places = std::make_shared<CacheEntry>();
+      places->memory = allocate(first_rows.size_bytes() + count_ * sizeof *lines, range.places = places);
+      if (!places->memory) return false;
+      lines = const_cast<uint16_t*>(range.device_lines());
+      lane_.upload(places->memory.get(), first_rows.data(), first_rows.size_bytes());
     }
     lane_.upload(device_pages, pages.data(), pages.size_bytes());
     lane_.launch(kernels::ListRows{static_cast<uint32_t>(pages.size()), device_pages, block_size,
-                                   range.rows->device_first_rows, lines, tuples_, first_pass_.cursors,
+                                   range.device_first_rows(), lines, tuples_, first_pass_.cursors,
                                    are_later ? bytes_word(blank, sizeof kNoAttributes) : 0});
     return true;
   }
@@ -104,6 +101,8 @@ class Filler {
       complete = begin();
       for (size_t done = 0; complete && done < columns_.size(); done += kColumnsAtOnce)
         complete = make_entries(columns_.subspan(done, std::min(kColumnsAtOnce, columns_.size() - done)), range);
+      for (Move& move : std::span(moves_).first(complete ? moves_.size() : 0))
+        move.made = std::exchange(*move.entry, copy_entry(**move.entry, std::move(move.home), lane_));
     } catch (const std::bad_alloc&) {
       // The chunk can do without the cache. The range's memory must outlive the kernels that write to it.
       complete = false;
@@ -116,6 +115,20 @@ class Filler {
 
  private:
   using Passes = kernels::Several<kernels::SurveyColumn>;
+
+  struct Move {
+    Entry* entry;
+    Memory home;
+    Entry made = {};
+  };
+
+  // Kernels write in small pieces, which the link is bad at. So what belongs on the host is made on the device first.
+  Memory allocate(size_t size, Entry& entry) {
+    Memory memory = cache_.allocate(size);
+    if (!memory || tier_of(memory) == Tier::kDevice) return memory;
+    moves_.push_back({&entry, std::move(memory)});
+    return worker_.fill.borrow(size);
+  }
 
   Column column(uint32_t index) const { return program_.host().columns[index]; }
 
@@ -172,6 +185,7 @@ class Filler {
       wanted += count_ * uint64_t{64};
       larger_arena_.reset();
       larger_arena_ = cache_.allocate(wanted);
+      if (larger_arena_ && tier_of(larger_arena_) == Tier::kHost) larger_arena_ = worker_.fill.borrow(wanted);
       if (!larger_arena_) return false;
       first_pass_.arena = {larger_arena_.get(), wanted, first_pass_.arena.used};
       for (kernels::SurveyColumn& pass : passes.passes) pass.arena = first_pass_.arena;
@@ -189,15 +203,15 @@ class Filler {
                                                                 found.unfit != 0,
                                                                 found.null != 0,
                                                                 is_expandable});
-      range.entries[indexes[i]] = made;
+      Entry& place = range.entries[indexes[i]] = made;
       if (!pass.is_bytes) {
-        pack_words(*made, pass);
+        pack_words(*made, place, pass);
       } else if (found.entries <= pass.distinct.capacity &&
                  found.entry_bytes + found.entries * sizeof(Word) + count_ * sizeof(uint16_t) <
                      found.bytes + count_ * sizeof(Word)) {
-        pack_dictionary(*made, pass, found);
+        pack_dictionary(*made, place, pass, found);
       } else {
-        pack_bytes(*made, pass, found);
+        pack_bytes(*made, place, pass, found);
       }
       if (!made->memory) return false;
       made->view.is_all_fit = !made->has_unfit;
@@ -207,42 +221,52 @@ class Filler {
     return true;
   }
 
-  void pack_words(CacheEntry& entry, const kernels::SurveyColumn& pass) {
-    const bool empty = entry.minimum > entry.maximum;
-    const uint64_t span = empty ? 0 : static_cast<uint64_t>(entry.maximum) - entry.minimum;
-    const uint32_t width = span < UINT8_MAX - 1 ? 1 : span < UINT16_MAX - 1 ? 2 : span < UINT32_MAX - 1 ? 4 : 8;
-    entry.memory = cache_.allocate(size_t{count_} * width);
-    if (!entry.memory) return;
-    entry.view = {entry.memory.get(), nullptr, empty ? 0 : entry.minimum, width};
-    packing_words_.add({count_, pass.values, entry.memory.get(), entry.view.base, width});
+  // The CPU's vectors take whole bytes. A GPU shifts bits at no cost, and has less memory and a link to cross.
+  uint32_t bits_for(uint32_t highest_code) const {
+    const auto bits = static_cast<uint32_t>(std::bit_width(highest_code));
+    return cache_.device().kind == DeviceKind::kCuda ? bits : std::bit_ceil(std::max(bits, 8U));
   }
 
-  void pack_dictionary(CacheEntry& entry, const kernels::SurveyColumn& pass, const kernels::Survey& survey) {
+  void pack_words(CacheEntry& entry, Entry& place, const kernels::SurveyColumn& pass) {
+    const bool empty = entry.minimum > entry.maximum;
+    const uint64_t span = empty ? 0 : static_cast<uint64_t>(entry.maximum) - entry.minimum;
+    const uint32_t bits = span < UINT32_MAX - 1 ? bits_for(span + kernels::kSpecialEntries) : 64;
+    entry.memory = allocate(kernels::CachedColumn::bytes_for(count_, bits), place);
+    if (!entry.memory) return;
+    entry.view = {entry.memory.get(), nullptr, empty ? 0 : entry.minimum, bits};
+    packing_words_.add(kernels::PackWords::into(entry.view, count_, pass.values));
+  }
+
+  void pack_dictionary(CacheEntry& entry, Entry& place, const kernels::SurveyColumn& pass,
+                       const kernels::Survey& survey) {
     const Word specials[kernels::kSpecialEntries] = {kNull, kUnfit};
-    const uint32_t width = survey.entries + kernels::kSpecialEntries <= UINT8_MAX + 1 ? 1 : 2;
+    const uint32_t entries = survey.entries + kernels::kSpecialEntries;
+    const uint32_t bits = bits_for(entries - 1);
     Layout layout;
-    const auto words = layout.add<Word>(survey.entries + kernels::kSpecialEntries);
+    const auto words = layout.add<Word>(entries);
     const auto heap = layout.add<uint8_t>(survey.entry_bytes);
-    const auto codes = layout.add<uint8_t>(size_t{count_} * width);
-    entry.memory = cache_.allocate(layout.size());
+    const auto codes = layout.add<uint8_t>(kernels::CachedColumn::bytes_for(count_, bits));
+    entry.memory = allocate(layout.size(), place);
     uint8_t* base = entry.memory.get();
     if (base == nullptr) return;
-    entry.view = {codes.in(base), words.in(base), 0, width};
-    if (width == 1) entry.view.entries = survey.entries + kernels::kSpecialEntries;
+    entry.view = {codes.in(base), words.in(base), 0, bits};
+    entry.addresses = entries;
+    if (entries <= kernels::kMostListedEntries) entry.view.entries = entries;
     lane_.upload(words.in(base), specials, sizeof specials);
     packing_bytes_.add({survey.entries, pass.distinct.entries, words.in(base) + kernels::kSpecialEntries, heap.in(base),
                         &pass.survey->packed_bytes, pass.column.form == Form::kPayload});
-    packing_words_.add({count_, pass.values, codes.in(base), 0, width, pass.distinct});
+    packing_words_.add(kernels::PackWords::into(entry.view, count_, pass.values, pass.distinct));
   }
 
-  void pack_bytes(CacheEntry& entry, const kernels::SurveyColumn& pass, const kernels::Survey& survey) {
+  void pack_bytes(CacheEntry& entry, Entry& place, const kernels::SurveyColumn& pass, const kernels::Survey& survey) {
     Layout layout;
     const auto words = layout.add<Word>(count_);
     const auto heap = layout.add<uint8_t>(survey.bytes);
-    entry.memory = cache_.allocate(layout.size());
+    entry.memory = allocate(layout.size(), place);
     uint8_t* base = entry.memory.get();
     if (base == nullptr) return;
-    entry.view = {base + words.offset, nullptr, 0, sizeof(Word)};
+    entry.view = kernels::CachedColumn::of_words(words.in(base));
+    entry.addresses = count_;
     packing_bytes_.add({count_, pass.values, words.in(base), heap.in(base), &pass.survey->packed_bytes,
                         pass.column.form == Form::kPayload});
   }
@@ -257,6 +281,7 @@ class Filler {
   uint16_t* spare_lines_ = nullptr;
   Word* tuples_ = nullptr;
   Memory larger_arena_;
+  std::vector<Move> moves_;
   kernels::SurveyColumn first_pass_{};
   kernels::Several<kernels::PackWords> packing_words_{};
   kernels::Several<kernels::PackBytes> packing_bytes_{};
@@ -303,9 +328,8 @@ bool follow_paths(const Filling& filling, Range& range) {
 }
 
 bool mend_range(const Filling& filling, Range range, uint32_t column, std::span<const kernels::Expanded> values) {
-  const std::shared_ptr<const CacheEntry> old = range.entries[column];
-  const RangeRows& rows = *range.rows;
-  const uint32_t count = rows.first_rows.back();
+  const Entry old = range.entries[column];
+  const uint32_t count = range.rows->first_rows.back();
   Filler filler(filling, count, {&column, 1});
   return filler.run(range, Cache::Origin::kEntries, [&] {
     Layout layout;
@@ -315,11 +339,11 @@ bool mend_range(const Filling& filling, Range range, uint32_t column, std::span<
     if (base == nullptr) return false;
     Lane& lane = *filling.worker.lane;
     lane.upload(expanded.in(base), values.data(), values.size_bytes());
-    lane.launch(kernels::MendColumn{count, old->view, rows.device_first_rows, rows.device_lines, expanded.in(base),
-                                    static_cast<uint32_t>(values.size()), words.in(base)});
+    lane.launch(kernels::MendColumn{count, old->view, range.device_first_rows(), range.device_lines(),
+                                    expanded.in(base), static_cast<uint32_t>(values.size()), words.in(base)});
     range.documents.resize(range.entries.size());
     range.documents[column] = std::make_shared<CacheEntry>(
-        CacheEntry{{}, {base + words.offset, nullptr, 0, sizeof(Word)}, 0, 0, false, false});
+        CacheEntry{{}, kernels::CachedColumn::of_words(words.in(base)), 0, 0, false, false});
     return true;
   });
 }

@@ -17,9 +17,6 @@ struct RangeRows {
   std::vector<uint32_t> first_rows;  // for each block, and one more
 
   uint64_t serial = 0;
-  Memory memory = {};
-  const uint32_t* device_first_rows = nullptr;
-  const uint16_t* device_lines = nullptr;
 
   bool same_rows(const RangeRows& other) const {
     return first == other.first && lsn == other.lsn && held == other.held && first_rows == other.first_rows;
@@ -45,7 +42,13 @@ struct CacheEntry {
   bool has_unfit;
   bool has_null;
   bool is_expandable = false;  // some of the unfit values are out of line, and would fit
+  uint32_t addresses = 0;      // how many Words at the start of its memory address Bytes there
 };
+
+using Entry = std::shared_ptr<const CacheEntry>;
+
+// The same in other memory of its size, once the lane has finished.
+Entry copy_entry(const CacheEntry& entry, Memory to, Lane& lane);
 
 // What patches have made of a range's rows. Each patch makes a new one, which shares the tuples of the last.
 struct Overlay {
@@ -65,13 +68,20 @@ struct Overlay {
 
 struct Range {
   std::shared_ptr<const RangeRows> rows;
-  std::vector<std::shared_ptr<const CacheEntry>> entries;
+  std::vector<Entry> entries;
   // Only for a range that is served with no entry for a path: the documents from which to make it, in the same place.
-  std::vector<std::shared_ptr<const CacheEntry>> documents = {};
+  std::vector<Entry> documents = {};
   Lineage lineage = {};
   std::shared_ptr<const Overlay> overlay = {};
   // How often it has taken columns from later pages. Those are blank in the rows that had gone by then.
   uint32_t widenings = 0;
+  // Its memory has RangeRows::first_rows, and then each row's line. Within the cache it is entry 0 instead.
+  Entry places = {};
+
+  const uint32_t* device_first_rows() const { return reinterpret_cast<const uint32_t*>(places->memory.get()); }
+  const uint16_t* device_lines() const {
+    return reinterpret_cast<const uint16_t*>(device_first_rows() + rows->count + 1);
+  }
 };
 
 }  // namespace millrace::engine

@@ -55,7 +55,7 @@ Cache::View::~View() {
   std::erase(table_->views, this);
 }
 
-std::shared_ptr<const CacheEntry> Cache::View::documents_for(const Range& range, uint32_t column) const {
+Entry Cache::View::documents_for(const Range& range, uint32_t column) const {
   const uint32_t documents = table_->columns[column].documents;
   return documents != 0 && documents < range.entries.size() ? range.entries[documents] : nullptr;
 }
@@ -67,7 +67,8 @@ bool Cache::View::has_every_column(const Range& range) const {
 }
 
 Range Cache::View::in_program_order(const Range& range) const {
-  Range ordered{range.rows, {}, {}, range.lineage, range.overlay, range.widenings};
+  Range ordered{
+      range.rows, {}, {}, range.lineage, range.overlay, range.widenings, range.rows ? range.entries[0] : nullptr};
   ordered.entries.reserve(columns_.size());
   for (const uint32_t i : std::span(columns_).first(columns_.size() - 1)) {
     ordered.entries.push_back(i < range.entries.size() ? range.entries[i] : nullptr);
@@ -78,14 +79,12 @@ Range Cache::View::in_program_order(const Range& range) const {
   return ordered;
 }
 
-uint32_t Cache::View::list(std::span<CachedRun> out) {
-  const std::lock_guard lock(cache_.mutex_);
-  newest_serial_ = cache_.serials_;
-  uint32_t count = 0;
+Cache::Listing Cache::View::make_listing() const {
+  Listing listing;
+  std::vector<CachedRun>& runs = listing.runs;
   for (const auto& [first, range] : table_->ranges) {
     if (!has_every_column(range)) continue;
-    pinned_.push_back(in_program_order(range));
-    pinned_firsts_.push_back(first);
+    listing.pins.add(std::make_shared<Range>(in_program_order(range)));
     for (const BlockRun run : range.rows->held) {
       const CachedRun next{first + run.begin,
                            run.end - run.begin,
@@ -93,15 +92,32 @@ uint32_t Cache::View::list(std::span<CachedRun> out) {
                            0,
                            range.rows->first_rows[run.end] - range.rows->first_rows[run.begin],
                            range.lineage};
-      if (count > 0 && out[count - 1].lsn == next.lsn && out[count - 1].lineage == next.lineage &&
-          out[count - 1].first + out[count - 1].count == next.first) {
-        out[count - 1].count += next.count;
-        out[count - 1].rows += next.rows;
-      } else if (count < out.size()) {
-        out[count++] = next;
+      if (!runs.empty() && runs.back().lsn == next.lsn && runs.back().lineage == next.lineage &&
+          runs.back().first + runs.back().count == next.first) {
+        runs.back().count += next.count;
+        runs.back().rows += next.rows;
+      } else {
+        runs.push_back(next);
       }
     }
   }
+  return listing;
+}
+
+// Going through a large table's ranges takes longer than a GPU takes to scan them.
+uint32_t Cache::View::list(std::span<CachedRun> out) {
+  constexpr size_t kMostListings = 32;
+  const std::lock_guard lock(cache_.mutex_);
+  newest_serial_ = cache_.serials_;
+  auto& listings = table_->listings;
+  auto found = listings.find(columns_);
+  if (found == listings.end()) {
+    if (listings.size() == kMostListings) listings.erase(listings.begin());
+    found = listings.emplace(columns_, make_listing()).first;
+  }
+  pins_ = found->second.pins;
+  const size_t count = std::min(found->second.runs.size(), out.size());
+  std::copy_n(found->second.runs.begin(), count, out.begin());
   return count;
 }
 
@@ -109,41 +125,46 @@ void Cache::View::take_over_from(const View& earlier) {
   const std::lock_guard lock(cache_.mutex_);
   if (earlier.table_ != table_) return;
   newest_serial_ = earlier.newest_serial_;
-  for (const Range& pin : earlier.pinned_) {
-    if (!pin.rows) continue;
-    const auto now = table_->ranges.find(pin.rows->first);
+  for (const std::shared_ptr<const Range>& pin : earlier.pins_.ranges) {
+    if (!pin) continue;
+    const auto now = table_->ranges.find(pin->rows->first);
     if (earlier.columns_ == columns_) {
-      pinned_.push_back(pin);
-    } else if (now != table_->ranges.end() && now->second.rows == pin.rows && now->second.widenings == pin.widenings &&
-               has_every_column(now->second)) {
-      pinned_.push_back(in_program_order(now->second));
-      pinned_.back().overlay = pin.overlay;
-    } else {
-      continue;
+      pins_.add(pin);
+    } else if (now != table_->ranges.end() && now->second.rows == pin->rows &&
+               now->second.widenings == pin->widenings && has_every_column(now->second)) {
+      const auto range = std::make_shared<Range>(in_program_order(now->second));
+      range->overlay = pin->overlay;
+      pins_.add(range);
     }
-    pinned_firsts_.push_back(pin.rows->first);
   }
 }
 
 std::vector<Range> Cache::View::serve(uint32_t first, uint32_t count, uint64_t lsn, bool follows,
                                       const BlockSet& blocks) {
-  const std::lock_guard lock(cache_.mutex_);
+  std::unique_lock lock(cache_.mutex_);
   last_served_ = Clock::now();
+  const auto place_after = [&](uint32_t block) {
+    return std::ranges::upper_bound(pins_.firsts, block) - pins_.firsts.begin();
+  };
+  const std::vector pinned(pins_.ranges.begin() + std::max<ptrdiff_t>(place_after(first) - 1, 0),
+                           pins_.ranges.begin() + place_after(first + count - 1));
+  lock.unlock();
+
   std::vector<Range> ranges;
+  ranges.reserve(pinned.size());
   uint32_t served = 0;
-  size_t i = std::max<ptrdiff_t>(std::ranges::upper_bound(pinned_firsts_, first) - pinned_firsts_.begin() - 1, 0);
-  for (; i < pinned_.size() && pinned_firsts_[i] < first + count; ++i) {
-    const Range& range = pinned_[i];
-    if (!range.rows) continue;
-    const RangeRows& rows = *range.rows;
-    if (rows.lsn != lsn && !(follows && range.lineage.tracking != 0) && !scan_.test.omits(Omission::kCacheLsnCheck))
+  for (const std::shared_ptr<const Range>& range : pinned) {
+    if (!range) continue;
+    const RangeRows& rows = *range->rows;
+    if (rows.lsn != lsn && !(follows && range->lineage.tracking != 0) && !scan_.test.omits(Omission::kCacheLsnCheck))
       continue;
     const auto in_chunk = [&](uint32_t block) { return std::clamp(rows.first + block, first, first + count) - first; };
     const uint32_t before = served;
     for (const BlockRun run : rows.held) served += blocks.count(in_chunk(run.begin), in_chunk(run.end));
-    if (served > before) ranges.push_back(range);
+    if (served > before) ranges.push_back(*range);
   }
   if (served != blocks.count(0, count)) return {};
+  lock.lock();
   for (const uint32_t column : columns_) table_->columns[column].hits += served;
   return ranges;
 }
@@ -198,12 +219,6 @@ std::optional<std::pair<Range, Cache::Origin>> Cache::View::admit(RangeRows& row
   return std::pair(std::move(range), is_quiet ? Origin::kQuietPages : Origin::kPages);
 }
 
-Memory Cache::View::allocate(size_t size) {
-  Memory memory = cache_.allocate(size, stale_before_);
-  if (!memory) full_ = true;
-  return memory;
-}
-
 // Null if the range is out of date.
 Range* Cache::View::place_for(const Range& range, Origin origin) {
   const RangeRows& rows = *range.rows;
@@ -212,6 +227,7 @@ Range* Cache::View::place_for(const Range& range, Origin origin) {
     if (found == table_->ranges.end() || found->second.rows != range.rows) return nullptr;
     if (origin == Origin::kLaterPages && found->second.lineage.tracking != range.lineage.tracking) return nullptr;
     found->second.widenings += origin == Origin::kLaterPages;
+    table_->listings.clear();
     return &found->second;
   }
   const auto history = table_->history.find(rows.first - rows.first % scan_.map_page_blocks);
@@ -228,7 +244,8 @@ Range* Cache::View::place_for(const Range& range, Origin origin) {
   Range& kept = table_->ranges[rows.first];
   if (!kept.rows) {
     kept.rows = range.rows;
-    cache_.account(*table_, 0, rows, nullptr, 1);
+    kept.entries.resize(1);
+    cache_.set_entry(*table_, kept, 0, range.places);
   }
   if (range.lineage.tracking != 0) {
     kept.lineage = range.lineage;
@@ -242,19 +259,16 @@ void Cache::View::insert(const Range& range, Origin origin) {
   Range* place = table_->forgotten ? nullptr : place_for(range, origin);
   if (place == nullptr) return;
   Range& kept = *place;
-  const RangeRows& rows = *range.rows;
   kept.entries.resize(table_->columns.size());
   for (uint32_t i = 0; i < range.entries.size(); ++i) {
     const uint32_t column = columns_[i];
-    const std::shared_ptr<const CacheEntry>& entry = range.entries[i];
+    const Entry& entry = range.entries[i];
     if (!entry || (kept.entries[column] && (entry->is_expandable || !kept.entries[column]->is_expandable))) continue;
-    cache_.drop_entry(*table_, kept, column);
-    kept.entries[column] = entry;
-    cache_.account(*table_, column, rows, entry.get(), 1);
+    cache_.set_entry(*table_, kept, column, entry);
     // Paths that lack what these documents have will be made again.
     for (uint32_t path = 1; !entry->is_expandable && path < kept.entries.size(); ++path) {
       if (table_->columns[path].documents == column && kept.entries[path] && kept.entries[path]->is_expandable)
-        cache_.drop_entry(*table_, kept, path);
+        cache_.set_entry(*table_, kept, path, nullptr);
     }
   }
 }

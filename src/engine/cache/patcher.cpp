@@ -50,7 +50,11 @@ Changes read_changes(Message& message, uint64_t count, uint32_t block_size) {
 class Patcher {
  public:
   Patcher(Cache& cache, const Range& range, uint32_t block_size, Lane& lane)
-      : cache_(cache), rows_(*range.rows), positions_(positions_per_block(block_size)), lane_(lane) {
+      : cache_(cache),
+        rows_(*range.rows),
+        lines_(range.device_lines()),
+        positions_(positions_per_block(block_size)),
+        lane_(lane) {
     if (!range.overlay) {
       made_->gaps = find_gaps();
       return;
@@ -84,7 +88,7 @@ class Patcher {
  private:
   std::shared_ptr<const std::vector<uint32_t>> find_gaps() {
     std::vector<uint16_t> lines(rows_.first_rows.back());
-    if (!lines.empty()) lane_.download(lines.data(), rows_.device_lines, std::span(lines).size_bytes());
+    if (!lines.empty()) lane_.download(lines.data(), lines_, std::span(lines).size_bytes());
     lane_.finish();
     std::vector<uint32_t> gaps;
     for (uint32_t block = 0; block < rows_.count; ++block) {
@@ -141,6 +145,7 @@ class Patcher {
 
   Cache& cache_;
   const RangeRows& rows_;
+  const uint16_t* lines_;
   uint32_t positions_;
   Lane& lane_;
   std::shared_ptr<Overlay> made_ = std::make_shared<Overlay>();

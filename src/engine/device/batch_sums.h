@@ -11,7 +11,7 @@ namespace millrace::engine {
 class BatchSums {
  public:
   // The registers of a batch, or its constants.
-  using Registers = kernels::Batch<CpuRows, kernels::CacheLoader>;
+  using Registers = kernels::Batch<CpuRows, kernels::CacheLoader<>>;
 
   // False, with no row counted, if the interpreter must do it.
   bool add(const Registers& batch, Instruction instruction);

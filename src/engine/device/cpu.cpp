@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "engine/device/bar.h"
-
 #include "engine/device/device.h"
 #include "engine/device/screen.h"
 #include "engine/device/vector_steps.h"
@@ -97,11 +96,13 @@ class CpuLane final : public Lane {
   void run(const Evaluation& work) {
     steps_.begin_run();
     registers_.resize(std::max<size_t>(registers_.size(), size_t{work.register_count} * CpuRows::kWidth));
+    const kernels::CachedColumn* prepared = nullptr;
     for (const kernels::CachedSpan& span : std::span(work.spans, work.span_count)) {
-      screen_.prepare(work, span);
+      if (std::exchange(prepared, span.columns) != span.columns) screen_.prepare(work, span, registers_.data());
       for (uint32_t first = span.begin; first < span.end; first += CpuRows::kWidth) {
-        screen_.apply(first, std::min(CpuRows::kWidth, span.end - first), rows_);
-        if (!rows_.empty()) evaluate(work, kernels::CacheLoader{&span, first, positions_per_block(work.block_size)});
+        screen_.apply(span, first, std::min(CpuRows::kWidth, span.end - first), rows_);
+        if (rows_.empty()) continue;
+        evaluate(work, kernels::CacheLoader<>{&span, first, positions_per_block(work.block_size), screen_.settled()});
       }
     }
     if (work.page_count > 0) run_pages(work);
@@ -136,7 +137,7 @@ class CpuLane final : public Lane {
   }
 
   Screen screen_;
-  VectorSteps steps_{screen_.settled()};
+  VectorSteps steps_;
   CpuRows rows_;
   bool on_bar_;
   std::vector<Word> registers_;
@@ -155,6 +156,7 @@ class CpuDevice final : public Device {
                 .chunk_bytes = 4 << 20,
                 .cached_chunk_bytes = 16 << 20,
                 .arena_bytes = 16 << 20,
+                .output_bytes = kResultBytes,
                 .window = 2 * threads + 4,
                 .match_budget = 2 << 20} {}
 
@@ -164,7 +166,7 @@ class CpuDevice final : public Device {
   }
   void pin(std::span<uint8_t> /*host*/) override {}
   // Faulting small pages in takes longer than filling a table does, and a probe then misses the TLB too.
-  uint8_t* allocate(size_t size) override {
+  uint8_t* allocate(size_t size, Tier /*tier*/) override {
     constexpr size_t kHugePage = 2 << 20;
     const size_t alignment = size >= 2 * kHugePage ? kHugePage : 64;
     void* memory = std::aligned_alloc(alignment, round_up(size, alignment));

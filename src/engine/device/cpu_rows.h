@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <bitset>
 #include <numeric>
 
 #include "engine/device/simd.h"
@@ -12,8 +11,6 @@
 #include "protocol/testing.h"
 
 namespace millrace::engine {
-
-using InstructionSet = std::bitset<kMaxInstructions>;
 
 // In a testing build: whether each of these has served a batch.
 enum class Vectorised : uint8_t { kScreen, kUnpacking, kArithmetic, kSums };
@@ -54,12 +51,14 @@ struct CpuRowsView {
 
   template <class F>
   MILLRACE_SHARED void each_in_turn(F f) const {
-    for (uint32_t i = 0; i < count; ++i) f(list == nullptr ? i : list[i]);
+    for (uint32_t i = 0; i < count; ++i) f((*this)[i]);
   }
 };
 
 class CpuRows {
  public:
+  using Team = kernels::Alone;
+
   static constexpr uint32_t kWidth = 512;
 
   CpuRows(uint32_t thread, VectorSteps& steps) : thread_(thread), steps_(steps) {}
@@ -104,8 +103,6 @@ class CpuRows {
   CpuRowsView view() const { return live_; }
   uint32_t size() const { return live_.count; }
   bool empty() const { return live_.count == 0; }
-  bool may_skip() const { return empty(); }
-  static bool anywhere(bool condition) { return condition; }
   uint32_t stripe(uint32_t stripes) const { return thread_ % stripes; }
 
   template <class F>
@@ -142,6 +139,11 @@ class CpuRows {
       kept += f(row);
     });
     shrink_to(kept);
+  }
+
+  template <class F>
+  MILLRACE_SHARED void keep_together(F f) {
+    keep_in_turn([&](uint32_t row) { return f(row, true); });
   }
 
   void save(uint32_t level) {

@@ -4,8 +4,11 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
+#include <bit>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -22,6 +25,7 @@ constexpr size_t kChunkBytes = 8 << 20;
 constexpr size_t kPieceBytes = 1 << 20;
 constexpr size_t kPieces = 2;
 constexpr size_t kNoteBytes = 1 << 20;
+constexpr size_t kSpareHostBytes = 64 << 20;
 
 void require(cudaError_t status, const char* what) {
   if (status != cudaSuccess) throw DeviceError(std::string(what) + ": " + cudaGetErrorString(status));
@@ -256,6 +260,7 @@ class CudaDevice final : public Device {
 
     // More than fill the link would only wait for it.
     const uint32_t lanes = std::min(threads, 24U);
+    const uint64_t scratch_bytes = std::bit_floor(std::min<uint64_t>(64 << 20, all_bytes / 1024));
     traits_ = {.kind = DeviceKind::kCuda,
                .name = properties.name,
                .pci_address = address,
@@ -264,7 +269,8 @@ class CudaDevice final : public Device {
                .lanes = lanes,
                .chunk_bytes = static_cast<uint32_t>(kChunkBytes),
                .cached_chunk_bytes = 256 << 20,
-               .arena_bytes = std::min<uint64_t>(64 << 20, all_bytes / 1024),
+               .arena_bytes = scratch_bytes,
+               .output_bytes = std::max<uint64_t>(scratch_bytes, kResultBytes),
                .window = std::min(lanes + lanes / 2 + 4, kTrayCount),
                .match_budget = 512 << 20};
   }
@@ -286,15 +292,17 @@ class CudaDevice final : public Device {
             }};
   }
 
-  uint8_t* allocate(size_t size) override {
+  uint8_t* allocate(size_t size, Tier tier) override {
+    cudaMemPool_t pool = tier == Tier::kDevice ? pool_ : host_pool();
+    if (pool == nullptr) return nullptr;
     void* memory = nullptr;
-    const cudaError_t status = cudaMallocAsync(&memory, size, allocations_.get());
+    const cudaError_t status = cudaMallocFromPoolAsync(&memory, size, pool, allocations_.get());
     if (status == cudaErrorMemoryAllocation) {
       cudaGetLastError();
       return nullptr;
     }
     require(status, "could not allocate GPU memory");
-    keep_spare_memory();
+    keep_spare_memory(pool, tier == Tier::kDevice ? traits_.memory / 16 : kSpareHostBytes);
     require(cudaStreamSynchronize(allocations_.get()), "could not allocate GPU memory");
     return static_cast<uint8_t*>(memory);
   }
@@ -306,16 +314,35 @@ class CudaDevice final : public Device {
   void enter() const { require(cudaSetDevice(gpu_), "could not select the GPU"); }
 
   // Mapping memory anew takes longer than most stages do. The pool's threshold counts what is in use too.
-  void keep_spare_memory() const {
+  static void keep_spare_memory(cudaMemPool_t pool, uint64_t spare) {
     uint64_t bytes = 0;
-    require(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrUsedMemCurrent, &bytes), "could not look at the memory pool");
-    bytes += traits_.memory / 16;
-    require(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &bytes),
-            "could not set up the memory pool");
+    require(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &bytes), "could not look at the memory pool");
+    bytes += spare;
+    require(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &bytes), "could not set up the memory pool");
+  }
+
+  // On the GPU's own NUMA node. Null if the driver has no such pools.
+  cudaMemPool_t host_pool() {
+    std::call_once(host_pool_is_made_, [&] {
+      cudaMemPoolProps properties{};
+      properties.allocType = cudaMemAllocationTypePinned;
+      properties.location.type = cudaMemLocationTypeHostNuma;
+      cudaDeviceGetAttribute(&properties.location.id, cudaDevAttrHostNumaId, gpu_);
+      properties.location.id = std::max(properties.location.id, 0);
+      const cudaMemAccessDesc access{{cudaMemLocationTypeDevice, gpu_}, cudaMemAccessFlagsProtReadWrite};
+      cudaMemPool_t pool = nullptr;
+      if (cudaMemPoolCreate(&pool, &properties) == cudaSuccess && cudaMemPoolSetAccess(pool, &access, 1) == cudaSuccess)
+        return host_pool_.reset(pool);
+      std::fprintf(stderr, "millrace-engine: \"millrace.host_cache_size\" has no effect with this driver: %s\n",
+                   cudaGetErrorString(cudaGetLastError()));
+    });
+    return host_pool_.get();
   }
 
   int gpu_;
   cudaMemPool_t pool_ = nullptr;
+  std::once_flag host_pool_is_made_;
+  Owned<cudaMemPool_t, cudaMemPoolDestroy> host_pool_;
   size_t shared_bytes_ = 0;
   DeviceTraits traits_;
   Stream allocations_;

@@ -1,8 +1,8 @@
-// How a GPU drives the kernels: a warp to a page or to 128 cached rows, with the registers in shared memory.
+// How a GPU drives the kernels: a warp to a page, or to a *tile* of cached rows.
 
 #include "engine/device/cuda_kernels.h"
+#include "engine/device/cuda_screen.h"
 #include "engine/device/cuda_sorts.h"
-#include "kernels/interpreter.h"
 
 namespace millrace::engine {
 namespace {
@@ -10,117 +10,28 @@ namespace {
 using kernels::CheckPages;
 using kernels::Evaluation;
 
-constexpr uint32_t kWarp = 32;
 constexpr uint32_t kWarpsPerBlock = 4;
-constexpr uint32_t kWholeWarp = ~0U;
-
-// A thread's rows are its lane's number plus multiples of 32, so threads share no register and need no barrier.
-class GpuRows {
- public:
-  static constexpr uint32_t kPerThread = 4;
-  static constexpr uint32_t kWidth = kWarp * kPerThread;
-
-  __device__ explicit GpuRows(uint32_t live) : live_(live) {}
-
-  static __device__ uint32_t row(uint32_t k) { return k * kWarp + threadIdx.x; }
-
-  __device__ GpuRows view() const { return GpuRows(live_); }
-  __device__ uint32_t size() const { return __popc(live_); }
-  __device__ bool empty() const { return live_ == 0; }
-  __device__ void restore(uint32_t level) { live_ = saved_ >> level * kPerThread & kAll; }
-
-  __device__ void save(uint32_t level) {
-    saved_ = (saved_ & ~(kAll << level * kPerThread)) | uint64_t{live_} << level * kPerThread;
-  }
-
-  // The outermost fork has a row.
-  __device__ bool is_in_fork() const { return forks_ != 0; }
-  __device__ void push() { forks_ = forks_ << kPerThread | live_; }
-
-  __device__ void pop() {
-    live_ = forks_ & kAll;
-    forks_ >>= kPerThread;
-  }
-
-  // A thread that skipped alone would be at another instruction than the rest of its warp until the program's end.
-  __device__ bool may_skip() const { return __all_sync(__activemask(), live_ == 0); }
-
-  static __device__ bool anywhere(bool condition) { return __any_sync(kWholeWarp, condition); }
-
-  __device__ uint32_t stripe(uint32_t stripes) const {
-    return ((blockIdx.x * blockDim.y + threadIdx.y) * kWarp + threadIdx.x) & (stripes - 1);
-  }
-
-  template <class F>
-  __device__ __forceinline__ void each(F f) const {
-#pragma unroll
-    for (uint32_t k = 0; k < kPerThread; ++k) {
-      if (live_ >> k & 1) f(row(k));
-    }
-  }
-
-  // Each thread takes its own next live row, so a sparse batch needs few turns.
-  template <class F>
-  __device__ __forceinline__ void each_in_turn(F f) const {
-#pragma unroll 1
-    for (uint32_t rest = live_; rest != 0; rest &= rest - 1) f(row(__ffs(static_cast<int>(rest)) - 1));
-  }
-
-  // All loads are under way before the first store waits for one.
-  template <class F>
-  __device__ __forceinline__ void assign(Word* out, F f) const {
-    Word values[kPerThread];
-#pragma unroll
-    for (uint32_t k = 0; k < kPerThread; ++k) values[k] = live_ >> k & 1 ? f(row(k)) : 0;
-#pragma unroll
-    for (uint32_t k = 0; k < kPerThread; ++k) out[row(k)] = values[k];
-  }
-
-  template <class F>
-  __device__ __forceinline__ void keep(F f) {
-#pragma unroll
-    for (uint32_t k = 0; k < kPerThread; ++k) {
-      if ((live_ >> k & 1) && !f(row(k))) live_ &= ~(1U << k);
-    }
-  }
-
-  template <class F>
-  __device__ __forceinline__ void keep_in_turn(F f) {
-    each_in_turn([&](uint32_t row) {
-      if (!f(row)) live_ &= ~(1U << row / kWarp);
-    });
-  }
-
- private:
-  static constexpr uint64_t kAll = (1 << kPerThread) - 1;
-
-  uint32_t live_;
-  uint64_t saved_ = 0;
-  uint64_t forks_ = 0;
-};
-
-static_assert(GpuRows::kWidth == kernels::kSpanAlignment && kMaxForkDepth * GpuRows::kPerThread <= 64);
 
 __device__ uint32_t warp_number() { return blockIdx.x * blockDim.y + threadIdx.y; }
 
-__device__ Word* warp_registers(const Evaluation& work) {
-  extern __shared__ Word shared[];
-  return shared + threadIdx.y * work.register_count * GpuRows::kWidth;
+// The registers of each warp, and then the screen of each.
+extern __shared__ Word shared_words[];
+
+__device__ Word* warp_registers(const Evaluation& work, uint32_t warp = threadIdx.y) {
+  return shared_words + warp * work.register_count * GpuRows::kWidth;
 }
 
 __global__ void check_pages(const CheckPages check) {
   if (warp_number() >= check.count) return;
   const kernels::Page page = check.page(warp_number());
-  uint32_t lines = kernels::count_lines(page, threadIdx.x, kWarp);
-  uint32_t folded = check.checksums ? kernels::checksum_lanes<1>(page, threadIdx.x) : 0;
-  for (uint32_t distance = 1; distance < kWarp; distance *= 2) {
-    lines += __shfl_xor_sync(kWholeWarp, lines, distance);
-    folded ^= __shfl_xor_sync(kWholeWarp, folded, distance);
-  }
+  const uint32_t lines = Warp::reduce(kernels::count_lines(page, Warp::lane(), Warp::kSize));
+  const uint32_t folded =
+      Warp::reduce(check.checksums ? kernels::checksum_lanes<1>(page, Warp::lane()) : 0, cuda::std::bit_xor<>());
   if (threadIdx.x == 0) check.judge(warp_number(), lines, folded);
 }
 
-__global__ void __launch_bounds__(kWarp* kWarpsPerBlock, 5) evaluate_pages(const __grid_constant__ Evaluation work) {
+__global__ void __launch_bounds__(Warp::kSize* kWarpsPerBlock, 5)
+    evaluate_pages(const __grid_constant__ Evaluation work) {
   if (warp_number() >= work.page_count) return;
   Word* registers = warp_registers(work);
   const kernels::HeapLoader loader = kernels::heap_loader<GpuRows>(work, registers);
@@ -130,40 +41,65 @@ __global__ void __launch_bounds__(kWarp* kWarpsPerBlock, 5) evaluate_pages(const
   const uint32_t lines = ref.loose_rows > 0 ? ref.loose_rows : page.lines();
   for (uint32_t first = 0; first < lines; first += GpuRows::kWidth) {
     uint32_t live = 0;
-    for (uint32_t k = 0; k < GpuRows::kPerThread; ++k) {
-      const uint32_t line = first + GpuRows::row(k);
+    for (uint32_t k = 0; k < GpuRowsView::kPerThread; ++k) {
+      const uint32_t line = first + GpuRowsView::row(k);
       if (line >= lines || (ref.loose_rows == 0 && !page.line(line).is_normal())) continue;
       const kernels::LooseRow row =
           ref.loose_rows > 0 ? ref.loose(line) : kernels::LooseRow{page.tuple(page.line(line)), line};
-      loader.set(GpuRows::row(k), row.tuple, start + row.place);
+      loader.set(GpuRowsView::row(k), row.tuple, start + row.place);
       live |= 1U << k;
     }
-    GpuRows rows(live);
+    GpuRows rows({live});
     kernels::evaluate(work, registers, loader, rows);
-    __syncwarp();
+  }
+}
+
+// Rows are taken from the end of the queue, so that those which stay need not move.
+template <bool kPlain>
+__device__ __forceinline__ void evaluate_stretch(const Evaluation& work, const kernels::CachedSpan& span,
+                                                 uint32_t first, uint32_t count) {
+  Word* registers = warp_registers(work);
+  WarpScreen& screen = reinterpret_cast<WarpScreen*>(warp_registers(work, blockDim.y))[threadIdx.y];
+  const uint64_t settled = screen.prepare(work, span, registers);
+  if (screen.is_hopeless()) return;
+  for (uint32_t done = 0, queued = 0; done < count || queued > 0;) {
+    for (; done < count && queued < GpuRows::kWidth; done += WarpScreen::kStep)
+      queued = screen.step(span, first, done, count, queued);
+    if (queued == 0) return;
+    const uint32_t taken = min(queued, GpuRows::kWidth);
+    queued -= taken;
+    GpuRows rows(GpuRowsView::first(taken));
+    const kernels::CacheLoader<WarpScreen::Queue> loader{&span, first, positions_per_block(work.block_size), settled,
+                                                         screen.queue_from(queued)};
+    kernels::evaluate<kPlain>(work, registers, loader, rows);
   }
 }
 
 // It is short of registers, so plain programs have a version of their own.
 template <bool kPlain>
-__global__ void __launch_bounds__(kWarp* kWarpsPerBlock, 8) evaluate_spans(const __grid_constant__ Evaluation work) {
-  const uint32_t place = warp_number() * GpuRows::kWidth;
-  if (place >= work.span_rows) return;
+__global__ void __launch_bounds__(Warp::kSize* kWarpsPerBlock, 6)
+    evaluate_spans(const __grid_constant__ Evaluation work, uint32_t tile_rows) {
+  const uint32_t begin = warp_number() * tile_rows;
+  const uint32_t end = begin + tile_rows;
+  if (begin >= work.span_rows) return;
   uint32_t index = 0;
-  for (uint32_t end = work.span_count; end - index > 1;) {
-    const uint32_t middle = (index + end) / 2;
-    (place < work.spans[middle].rows_before ? end : index) = middle;
+  for (uint32_t after = work.span_count; after - index > 1;) {
+    const uint32_t middle = (index + after) / 2;
+    (begin < work.spans[middle].rows_before ? after : index) = middle;
   }
-  const kernels::CachedSpan& span = work.spans[index];
-  const uint32_t first = span.begin + place - span.rows_before;
-  uint32_t live = 0;
-  for (uint32_t k = 0; k < GpuRows::kPerThread; ++k) live |= (first + GpuRows::row(k) < span.end) << k;
-  for (uint32_t k = 0; span.dead != nullptr && k < GpuRows::kPerThread; ++k) {
-    if ((live >> k & 1) != 0 && span.is_dead(first + GpuRows::row(k))) live &= ~(1U << k);
+  for (; index < work.span_count && work.spans[index].rows_before < end; ++index) {
+    const kernels::CachedSpan& span = work.spans[index];
+    const uint32_t first = span.begin + max(begin, span.rows_before) - span.rows_before;
+    const uint32_t last = min(span.begin + (end - span.rows_before), span.end);
+    if (first < last) evaluate_stretch<kPlain>(work, span, first, last - first);
   }
-  GpuRows rows(live);
-  kernels::evaluate<kPlain>(work, warp_registers(work),
-                            kernels::CacheLoader{&span, first, positions_per_block(work.block_size)}, rows);
+}
+
+__global__ void survey_keys(const __grid_constant__ kernels::SurveyKeys survey) {
+  kernels::Extremes seen =
+      survey.among(warp_number() * Warp::kSize + Warp::lane(), survey.count, gridDim.x * blockDim.y * Warp::kSize);
+  seen = {Warp::reduce(seen.above_least, cuda::maximum<>()), Warp::reduce(seen.below_greatest, cuda::maximum<>())};
+  if (Warp::lane() == 0) survey.tally->first_key.merge(seen);
 }
 
 template <class Pass>
@@ -184,6 +120,14 @@ __global__ void for_each_item_of_several(const __grid_constant__ kernels::Severa
 
 uint32_t blocks_for(uint32_t items, uint32_t per_block) { return (items + per_block - 1) / per_block; }
 
+// A long tile fills its batches with what passes the screen, and many tiles fill the GPU.
+uint32_t tile_rows_for(const Evaluation& work) {
+  constexpr uint32_t kLongestTile = 4096;
+  static_assert(kLongestTile <= WarpScreen::kMostRows);
+  const uint32_t tiles = work.is_screened ? 1024 : 4096;
+  return std::clamp(std::bit_ceil(work.span_rows / tiles), GpuRows::kWidth, kLongestTile);
+}
+
 struct Launcher {
   cudaStream_t stream;
   size_t shared_limit;
@@ -203,18 +147,25 @@ struct Launcher {
   void operator()(const kernels::RunTotals& /*scan*/) const {}
 
   void operator()(const CheckPages& check) const {
-    check_pages<<<blocks_for(check.count, kWarpsPerBlock), dim3(kWarp, kWarpsPerBlock), 0, stream>>>(check);
+    check_pages<<<blocks_for(check.count, kWarpsPerBlock), dim3(Warp::kSize, kWarpsPerBlock), 0, stream>>>(check);
+  }
+
+  void operator()(const kernels::SurveyKeys& survey) const {
+    constexpr uint32_t kRowsPerBlock = 8 * kWarpsPerBlock * Warp::kSize;
+    const uint32_t blocks = std::clamp(blocks_for(survey.count, kRowsPerBlock), 1U, 1024U);
+    survey_keys<<<blocks, dim3(Warp::kSize, kWarpsPerBlock), 0, stream>>>(survey);
   }
 
   void operator()(const Evaluation& work) const {
-    const size_t per_warp = size_t{work.register_count} * GpuRows::kWidth * sizeof(Word);
+    const size_t per_warp = size_t{work.register_count} * GpuRows::kWidth * sizeof(Word) + sizeof(WarpScreen);
     const auto warps = static_cast<uint32_t>(std::min<size_t>(kWarpsPerBlock, shared_limit / per_warp));
-    const dim3 block(kWarp, warps);
+    const dim3 block(Warp::kSize, warps);
     if (work.page_count > 0)
       evaluate_pages<<<blocks_for(work.page_count, warps), block, warps * per_warp, stream>>>(work);
     if (work.span_rows > 0) {
       const auto kernel = work.is_plain ? evaluate_spans<true> : evaluate_spans<false>;
-      kernel<<<blocks_for(work.span_rows / GpuRows::kWidth, warps), block, warps * per_warp, stream>>>(work);
+      const uint32_t tile_rows = tile_rows_for(work);
+      kernel<<<blocks_for(work.span_rows, tile_rows * warps), block, warps * per_warp, stream>>>(work, tile_rows);
     }
   }
 };
@@ -222,9 +173,12 @@ struct Launcher {
 }  // namespace
 
 cudaError_t prepare_kernels(size_t shared_bytes) {
-  for (const auto kernel : {evaluate_pages, evaluate_spans<true>, evaluate_spans<false>}) {
+  const auto allow = [&](auto kernel) {
     cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes));
-  }
+  };
+  allow(evaluate_pages);
+  allow(evaluate_spans<true>);
+  allow(evaluate_spans<false>);
   return cudaGetLastError();
 }
 

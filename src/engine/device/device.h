@@ -15,7 +15,7 @@
 #include "kernels/join_build.h"
 #include "kernels/sieve.h"
 #include "kernels/stamp.h"
-#include "protocol/messages.h"
+#include "protocol/mailbox.h"
 
 namespace millrace::engine {
 
@@ -27,9 +27,9 @@ struct DeviceError : std::runtime_error {
 using Kernel =
     std::variant<kernels::CheckPages, kernels::Evaluation, kernels::ListRows, kernels::Several<kernels::SurveyColumn>,
                  kernels::Several<kernels::PackWords>, kernels::Several<kernels::PackBytes>, kernels::MendColumn,
-                 kernels::AdoptRows, kernels::SurveyKeys, kernels::MarkKeys, kernels::IndexRows, kernels::ListChains,
-                 kernels::CollectColumn, kernels::RankRows, kernels::SortRows, kernels::PlaceRows, kernels::SeedTotals,
-                 kernels::RunTotals, kernels::NoteEdges, kernels::WriteWindow, kernels::LinkGroups,
+                 kernels::RebaseWords, kernels::AdoptRows, kernels::SurveyKeys, kernels::MarkKeys, kernels::IndexRows,
+                 kernels::ListChains, kernels::CollectColumn, kernels::RankRows, kernels::SortRows, kernels::PlaceRows,
+                 kernels::SeedTotals, kernels::RunTotals, kernels::NoteEdges, kernels::WriteWindow, kernels::LinkGroups,
                  kernels::FinishGroups, kernels::KeepGroups, kernels::PackGroups, kernels::Stamp>;
 
 // One thread's queue of work on the device. Its operations happen in order, and are complete only after finish().
@@ -57,6 +57,9 @@ class Lane {
   virtual kernels::Signal* signal() = 0;
 };
 
+// The host's memory is pinned, and kernels reach it over the link. To the CPU device the two are alike.
+enum class Tier : uint8_t { kDevice, kHost };
+
 struct DeviceTraits {
   DeviceKind kind;
   std::string name;
@@ -67,6 +70,7 @@ struct DeviceTraits {
   uint32_t chunk_bytes;         // also the size of a range in the cache
   uint64_t cached_chunk_bytes;  // how much of a table one run over the cache should cover
   uint64_t arena_bytes;         // for the strings of one run, or on the CPU of one batch
+  uint64_t output_bytes;        // for the rows that one run keeps. With more it runs twice.
   uint32_t window;
   uint64_t match_budget;  // how many duplicates of join keys it goes through in a few hundredths of a second
 };
@@ -87,8 +91,8 @@ class Device {
   virtual std::unique_ptr<Lane> make_lane(uint32_t index) = 0;
   virtual ChunkMemory allocate_chunk_memory(size_t size) = 0;
   virtual void pin(std::span<uint8_t> host) = 0;
-  // Null if the device is full. No lane may still be using what is released.
-  virtual uint8_t* allocate(size_t size) = 0;
+  // Null if that memory is full. No lane may still be using what is released.
+  virtual uint8_t* allocate(size_t size, Tier tier) = 0;
   virtual void release(uint8_t* memory) noexcept = 0;
 };
 

@@ -1,12 +1,7 @@
-// Drops a batch's rows by their packed codes, before the program has seen them.
-//
-// A *test* is a filter on a cached column, or on a function of one that has a small dictionary, or the first key of a
-// join. Those that a program comes to before anything that could hand a row back can be made in any order, so the
-// screen makes the cheap and the selective ones first.
+// The CPU device's screen, which makes the cheap and the selective tests first.
 #pragma once
 
 #include <array>
-#include <deque>
 #include <vector>
 
 #include "engine/device/cpu_rows.h"
@@ -16,55 +11,35 @@ namespace millrace::engine {
 
 class Screen {
  public:
-  // Both must outlast the screen's use.
-  void prepare(const kernels::Evaluation& work, const kernels::CachedSpan& span);
-  // Resets the rows to those of the span's, from `first` on, that pass and are not dead.
-  void apply(uint32_t first, uint32_t count, CpuRows& rows);
+  // The work must outlast the screen's use. The registers are spoilt.
+  void prepare(const kernels::Evaluation& work, const kernels::CachedSpan& span, Word* registers);
+  // Resets the rows to those of the span's, from `first` on, that pass and are not dead. The span is of the same range.
+  void apply(const kernels::CachedSpan& span, uint32_t first, uint32_t count, CpuRows& rows);
 
-  // The instructions that then have nothing left to do.
-  const InstructionSet& settled() const { return settled_; }
+  uint64_t settled() const { return settled_; }
 
  private:
   struct Test {
     const kernels::CachedColumn* column;
-    simd::CodeSet wanted;
+    kernels::CodeSet wanted;
     double share = 0;  // of the first batch's rows that pass
   };
 
-  static constexpr uint32_t kMostEntries = 256;
+  using EntryBits = std::array<uint32_t, kernels::kMostListedEntries / 32>;
 
-  // What is known of a register.
-  struct Fact {
-    bool is_sound = false;  // it holds no poison
-    const kernels::CachedColumn* column =
-        nullptr;                     // the one packed column that it is, or dictionary that it depends on
-    const Word* by_entry = nullptr;  // its value for each entry of that dictionary
-  };
-
-  Fact fact_of(Operand operand) const;
-  Fact derive(const Instruction& instruction);
-  void add_entry_filter(const Fact& fact, Op comparison, Word bound);
-  bool add_filter(const kernels::CachedColumn& column, Op comparison, Word bound);
-  void add_key(const kernels::CachedColumn& column, const kernels::JoinTableView& table);
-  void add_test(std::vector<Test>& tests, const kernels::CachedColumn& column, Int128 least, Int128 greatest,
-                const kernels::JoinTableView* table);
-  void settle_unread(uint32_t end);
+  // False if the screen does not hold.
+  bool add(const kernels::Evaluation& work, const kernels::ScreenTest& test, const kernels::CachedColumn& column,
+           Word* registers);
   void rank_keys(uint32_t first, uint32_t count);
-
   void mark(const Test& test, uint32_t first, uint32_t count);
 
-  const Program* program_ = nullptr;
-  const kernels::CachedSpan* span_ = nullptr;
-  std::array<Fact, kFirstConstant> facts_;
-  std::deque<std::array<Word, kMostEntries>> entry_values_;
-  std::deque<std::array<uint32_t, kMostEntries / 32>> entry_bits_;
+  std::array<EntryBits, kernels::ScreenPlan::kMostTests> entry_bits_{};
   std::vector<Test> dense_;  // made on every row
   std::vector<Test> keys_;   // made on the rows that those leave
 
   bool is_hopeless_ = false;
   bool are_keys_ranked_ = false;
-  InstructionSet settled_;
-  Cell no_cells_[kMostEntries]{};  // the operators that it calls write none
+  uint64_t settled_ = 0;
   alignas(64) uint32_t marks_[CpuRows::kWidth]{};
 };
 

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "protocol/operators.h"
+#include "kernels/screen_plan.h"
 
 namespace millrace::engine::simd {
 
@@ -16,26 +16,18 @@ struct Codes {
   uint32_t width;
 };
 
-// The codes from `first` to `first + span`. With `bits`, only those that have theirs set, counting from `first_bit`.
-struct CodeSet {
-  uint32_t first;
-  uint32_t span;
-  const uint32_t* bits = nullptr;
-  uint32_t first_bit = 0;
+inline Codes codes_of(const kernels::CachedColumn& column, uint32_t first_row) {
+  return {column.codes + size_t{first_row} * (column.bits / 8), column.bits / 8};
+}
 
-  bool has(uint32_t code) const {
-    const bool is_within = code - first <= span;
-    const uint32_t bit = is_within ? code - first + first_bit : 0;
-    return is_within & (bits == nullptr || (bits[bit / 32] >> bit % 32 & 1) != 0);
-  }
-};
+using kernels::CodeSet;
 
 // A row's mark is all ones while it is kept.
 void keep_codes(Codes codes, const CodeSet& wanted, uint32_t count, uint32_t* marks);
 // Returns how many are marked. It may write kStride numbers more.
 uint32_t list_marked(const uint32_t* marks, uint32_t count, uint16_t* list);
 
-// As CachedColumn::distance_at.
+// As CachedColumn::with_reader.
 void unpack(Codes codes, Word base, uint32_t count, Word* out);
 
 // An array of words, or one word for every row.

@@ -9,16 +9,11 @@ namespace millrace::engine {
 
 class VectorSteps {
  public:
-  // Over cached rows, those instructions are skipped.
-  explicit VectorSteps(const InstructionSet& settled) : settled_(settled) {}
-
   void begin_run() { sums_.begin_run(); }
 
   template <class Loader>
-  bool execute(const kernels::Batch<CpuRows, Loader>& batch, uint32_t index) {
-    const Instruction& instruction = batch.program.instructions[index];
-    if constexpr (std::is_same_v<Loader, kernels::CacheLoader>) {
-      if (settled_[index]) return true;
+  bool execute(const kernels::Batch<CpuRows, Loader>& batch, Instruction instruction) {
+    if constexpr (std::is_same_v<Loader, kernels::CacheLoader<>>) {
       if (instruction.op == Op::load) return unpack(batch, instruction);
     }
     if (instruction.op == Op::add || instruction.op == Op::subtract || instruction.op == Op::multiply)
@@ -35,15 +30,14 @@ class VectorSteps {
     return live.count * rows_for_each_live >= extent ? extent : 0;
   }
 
-  static bool unpack(const kernels::Batch<CpuRows, kernels::CacheLoader>& batch, const Instruction& instruction) {
+  static bool unpack(const kernels::Batch<CpuRows, kernels::CacheLoader<>>& batch, const Instruction& instruction) {
     const kernels::CachedColumn& column = batch.loader.span->columns[instruction.index];
     const uint32_t first = batch.loader.first;
     const uint32_t count = round_up(dense_extent(batch.rows.view(), 5), simd::kStride);
     if (count == 0 || first + count > batch.loader.span->end || !column.is_packed() ||
         static_cast<Reading>(instruction.immediate) != Reading::kValue)
       return false;
-    simd::unpack({column.codes + size_t{first} * column.width, column.width}, column.base, count,
-                 batch.out(instruction.result));
+    simd::unpack(simd::codes_of(column, first), column.base, count, batch.out(instruction.result));
     tally(Vectorised::kUnpacking);
     return true;
   }
@@ -65,7 +59,6 @@ class VectorSteps {
     return true;
   }
 
-  const InstructionSet& settled_;
   BatchSums sums_;
   alignas(64) Word results_[CpuRows::kWidth]{};
 };

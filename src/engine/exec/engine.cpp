@@ -13,7 +13,7 @@ Engine::Engine(Board& shared_board, std::unique_ptr<Device> chosen)
       block_size(board.settings.block_size),
       host_buffers_file(check(memfd_create("millrace host buffers", MFD_CLOEXEC), "could not create the host buffers")),
       device(std::move(chosen)),
-      cache(*device, cache_limit(board.settings, device->traits()), board),
+      cache(*device, cache_limit(board.settings, device->traits()), board.settings.host_cache_bytes, board),
       job_memory(*device, job_memory_limit(board.settings, device->traits()), board.job_memory_used,
                  [this](size_t size) { return cache.give_way(size); }),
       mailbox_memory(*device, job_memory, board.mailbox_bytes),
@@ -48,6 +48,7 @@ Engine::Engine(Board& shared_board, std::unique_ptr<Device> chosen)
   board.cache_limit = cache_limit(board.settings, traits);
   board.job_memory_limit = job_memory.limit();
   board.cache_used = 0;
+  board.host_cache_used = 0;
   board.job_memory_used = 0;
   board.mailbox_bytes = 0;
   board.connections = 0;

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "engine/exec/questioning.h"
+#include "engine/exec/screen_planner.h"
 #include "kernels/merit.h"
 #include "kernels/step_join.h"
 #include "kernels/step_scalar.h"
@@ -85,8 +86,8 @@ class ChunkRun {
   Status run_to_sink() {
     if (input_.wants_trial && reaches_late_values()) return Status::kReachedLateValues;
     if (program_.host().sink == Sink::kGroups) return accumulate();
-    work_.output = worker_.output.at_least(kResultBytes);
-    work_.output_size = kResultBytes;
+    work_.output_size = sink_.kept != nullptr ? worker_.output_bytes : kResultBytes;
+    work_.output = worker_.output.at_least(work_.output_size);
     work_.omits_positions = sink_.kept != nullptr;
     if (sink_.leaders != nullptr) return deliver_leaders();
     launch();
@@ -136,7 +137,7 @@ class ChunkRun {
   }
 
   void add_spans(const Range& range, uint32_t shift, const kernels::CachedColumn* columns,
-                 std::vector<kernels::CachedSpan>& spans) {
+                 const kernels::ScreenPlan* screen, std::vector<kernels::CachedSpan>& spans) {
     const RangeRows& rows = *range.rows;
     const auto first_block = static_cast<int32_t>(rows.first + shift - input_.first);
     const uint32_t end_block = std::min<uint32_t>(first_block + rows.count, input_.count);
@@ -148,8 +149,8 @@ class ChunkRun {
       const auto dead_before = [&](uint32_t row) { return std::ranges::lower_bound(overlay->dead, row); };
       result_.scanned += end - begin - (overlay != nullptr ? dead_before(end) - dead_before(begin) : 0);
       if (skip || begin == end) return;
-      spans.push_back({columns, rows.device_first_rows, rows.device_lines, rows.count, first_block, begin, end,
-                       work_.span_rows, overlay != nullptr ? overlay->device_dead : nullptr});
+      spans.push_back({columns, range.device_first_rows(), range.device_lines(), rows.count, first_block, begin, end,
+                       work_.span_rows, overlay != nullptr ? overlay->device_dead : nullptr, screen});
       work_.span_rows += round_up(end - begin, kernels::kSpanAlignment);
     });
   }
@@ -157,8 +158,7 @@ class ChunkRun {
   kernels::CachedSpan span_of_slice(kernels::CachedColumn* columns, const kernels::CachedColumn* on_device) {
     const auto [first, row_words, count] = *input_.slice;
     for (const Column& column : std::span(program_.host().columns, program_.host().column_count))
-      *columns++ = {reinterpret_cast<const uint8_t*>(first + column.attribute), nullptr, 0,
-                    row_words * uint32_t{sizeof(Word)}};
+      *columns++ = kernels::CachedColumn::of_words(first + column.attribute, row_words);
     result_.scanned = count;
     work_.span_rows = round_up(count, kernels::kSpanAlignment);
     return {on_device, nullptr, nullptr, 0, 0, 0, count, 0};
@@ -170,22 +170,29 @@ class ChunkRun {
     const size_t sources = input_.slice ? 1 : input_.ranges.size();
     size_t most_spans = sources;
     if (!input_.ranges.empty()) input_.cached->each_run(0, input_.count, [&](uint32_t, uint32_t) { ++most_spans; });
+    ScreenPlanner planner(program_.host(), work_);
+    std::vector<std::optional<uint32_t>> screens;
+    for (const Range& range : input_.ranges) screens.push_back(planner.plan_for(range));
+
     Layout layout;
     const auto counters = layout.add<kernels::EvaluationCounters>(1);
     const auto buckets = layout.add<uint64_t>(sink_.leaders != nullptr ? sink_.leaders->bucket_count() : 0);
     const auto pages = layout.add<kernels::PageRef>(input_.pages.size());
     const auto columns = layout.add<kernels::CachedColumn>(sources * column_count);
     const auto spans_part = layout.add<kernels::CachedSpan>(most_spans);
+    const auto plans = layout.add<kernels::ScreenPlan>(planner.plans().size());
     uint8_t* device = worker_.arguments.at_least(layout.size());
     std::vector<uint8_t> host(layout.size());
 
     std::ranges::copy(input_.pages, pages.in(host.data()));
+    std::ranges::copy(planner.plans(), plans.in(host.data()));
     std::vector<kernels::CachedSpan> spans;
-    size_t at = 0;
-    for (const Range& range : input_.ranges) {
-      add_spans(range, input_.shifts.empty() ? 0 : input_.shifts[&range - input_.ranges.data()],
-                columns.in(device) + at, spans);
-      for (const auto& entry : range.entries) columns.in(host.data())[at++] = entry->view;
+    for (size_t i = 0, at = 0; i < input_.ranges.size(); ++i) {
+      const std::optional<uint32_t> screen = screens[i];
+      add_spans(input_.ranges[i], input_.shifts.empty() ? 0 : input_.shifts[i], columns.in(device) + at,
+                screen ? plans.in(device) + *screen : nullptr, spans);
+      work_.is_screened |= screen.has_value();
+      for (const auto& entry : input_.ranges[i].entries) columns.in(host.data())[at++] = entry->view;
     }
     if (input_.slice) spans.push_back(span_of_slice(columns.in(host.data()), columns.in(device)));
     std::ranges::copy(spans, spans_part.in(host.data()));
@@ -327,7 +334,7 @@ class ChunkRun {
   // So is one that hands rows back, which are then told from the others by their positions.
   Status keep_rows() {
     KeptRows& table = *sink_.kept;
-    const Memory larger = output_bytes() > kResultBytes ? table.borrow(output_bytes()) : Memory();
+    const Memory larger = output_bytes() > work_.output_size ? table.borrow(output_bytes()) : Memory();
     if (larger) {
       work_.output = larger.get();
       work_.output_size = output_bytes();

@@ -13,8 +13,7 @@ namespace {
 void lay_out_stripes(kernels::GroupTableView& view, uint32_t words, uint64_t limit, const DeviceTraits& device) {
   const uint64_t stripe_words = uint64_t{view.capacity} * words;
   if (device.kind == DeviceKind::kCuda) {
-    view.stripes =
-        std::bit_floor(std::clamp<uint64_t>(std::min<uint64_t>(limit / 16, 1 << 17) / stripe_words, 1, 1024));
+    view.stripes = std::bit_floor(std::clamp<uint64_t>(std::min<uint64_t>(limit / 16, 1 << 17) / stripe_words, 1, 128));
     view.stripe_stride = 1;
     view.word_stride = view.stripes;
     view.group_stride = words * view.stripes;

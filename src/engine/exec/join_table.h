@@ -26,9 +26,8 @@ class JoinTable {
   bool seal(Lane& lane) {
     if (!rows_->seal(lane)) return false;
     const auto spare = static_cast<uint64_t>(std::clamp<int64_t>(*allowance_ / 16, 0, 4 << 20));
-    // The CPU device screens rows by presence, which may take 32 bytes for each of the table's.
-    const bool has_presence =
-        budget_.traits().kind == DeviceKind::kCpu && request_.key_count == 1 && rows_->all().count <= spare / 8;
+    // Rows are screened by presence, which may take 32 bytes for each of the table's.
+    const bool has_presence = request_.key_count == 1 && rows_->all().count <= spare / 8;
     index_ = JoinIndex::make(rows_, request_, {spare, has_presence, spare}, lane, budget_);
     return sealed_ = index_ != nullptr;
   }

@@ -251,6 +251,7 @@ bool Scan::serve(Worker& worker, const ChunkRequest& chunk, ChunkInput& input) {
     for (Range& range : ranges) {
       const bool is_inside = chunk.bundled == 0 || range.rows->first + range.rows->count <= request.block_count;
       if (!is_inside || !follow_paths({worker, *cache, program_}, range)) return false;
+      cache->promote(range);
       if (range.overlay) add_loose_rows(range, shift, input);
       input.ranges.push_back(std::move(range));
       input.shifts.push_back(shift);

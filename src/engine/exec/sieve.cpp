@@ -74,7 +74,7 @@ bool Sieve::allocate(uint64_t limit, Lane& lane, Budget& budget) {
   std::vector<kernels::CachedColumn> host_views;
   for (const auto& [words, cells] : columns) {
     columns_.emplace_back(words.in(base), cells.in(base));
-    host_views.push_back({base + words.offset, nullptr, 0, sizeof(Word)});
+    host_views.push_back(kernels::CachedColumn::of_words(words.in(base)));
   }
   span_.columns = views.in(base);
   work_.program = program_.on_device();

@@ -18,9 +18,11 @@ uint32_t threads_for(const EngineSettings& settings) {
   return std::clamp<uint64_t>(usable_memory() / kMemoryPerThread, 1, usable_cores());
 }
 
-// What a GPU must hold whatever the queries: each lane has a chunk for host pages, and each worker an arena.
+// What a GPU must hold whatever the queries: each lane has a chunk for host pages, and each worker an arena and an
+// output.
 uint64_t fixed_bytes(const DeviceTraits& gpu) {
-  return chunk_memory_bytes(gpu) + uint64_t{gpu.lanes + kReaders} * gpu.chunk_bytes + gpu.lanes * gpu.arena_bytes;
+  return chunk_memory_bytes(gpu) + uint64_t{gpu.lanes + kReaders} * gpu.chunk_bytes +
+         gpu.lanes * (gpu.arena_bytes + gpu.output_bytes);
 }
 
 void require_room(const DeviceTraits& gpu) {

@@ -25,16 +25,19 @@ class Budget {
   // make_room(bytes) frees other device memory, and says whether it did.
   Budget(Device& device, uint64_t limit, std::atomic<uint64_t>& used, std::function<bool(size_t)> make_room = {})
       : device_(device), limit_(limit), used_(used), make_room_(std::move(make_room)) {}
+  Budget(Device& device, Tier tier, uint64_t limit, std::atomic<uint64_t>& used)
+      : device_(device), tier_(tier), limit_(limit), used_(used) {}
 
   uint64_t limit() const { return limit_; }
+  Tier tier() const { return tier_; }
   const DeviceTraits& traits() const { return device_.traits(); }
 
   // Null if the limit, or the device, has no room.
   Memory allocate(size_t size) {
     size = std::max<size_t>(size, 1);
     if (!take(size, limit_)) return {nullptr, {}};
-    uint8_t* memory = device_.allocate(size);
-    while (memory == nullptr && make_room_ && make_room_(size)) memory = device_.allocate(size);
+    uint8_t* memory = device_.allocate(size, tier_);
+    while (memory == nullptr && make_room_ && make_room_(size)) memory = device_.allocate(size, tier_);
     if (memory == nullptr) used_ -= size;
     return {memory, {this, size}};
   }
@@ -53,6 +56,7 @@ class Budget {
   friend Refund;
 
   Device& device_;
+  Tier tier_ = Tier::kDevice;
   uint64_t limit_;
   std::atomic<uint64_t>& used_;
   std::function<bool(size_t)> make_room_;
@@ -62,6 +66,9 @@ inline void Refund::operator()(uint8_t* memory) const {
   budget->device_.release(memory);
   budget->used_ -= size;
 }
+
+inline size_t bytes_in(const Memory& memory) { return memory.get_deleter().size; }
+inline Tier tier_of(const Memory& memory) { return memory.get_deleter().budget->tier(); }
 
 // Lays several arrays out in one allocation.
 class Layout {

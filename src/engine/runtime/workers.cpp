@@ -28,9 +28,9 @@ Workers::Workers(Device& device, Budget& scratch, uint32_t count, const char* na
   try {
     std::vector<std::future<void>> seated;
     for (uint32_t i = 0; i < count; ++i) {
-      Seat& seat =
-          seats_.emplace_back(Seat{{nullptr, Scratch(scratch), Scratch(scratch), Scratch(scratch), Scratch(scratch),
-                                    Scratch(scratch), Scratch(scratch), device.traits().arena_bytes}});
+      Seat& seat = seats_.emplace_back(
+          Seat{{nullptr, Scratch(scratch), Scratch(scratch), Scratch(scratch), Scratch(scratch), Scratch(scratch),
+                Scratch(scratch), device.traits().arena_bytes, device.traits().output_bytes}});
       std::packaged_task<void()> sit([&device, &seat, i] { seat.worker.lane = device.make_lane(i); });
       seated.push_back(sit.get_future());
       threads_.emplace_back([this, &seat, name, sit = std::move(sit)]() mutable {

@@ -25,6 +25,8 @@ class Scratch {
   uint8_t* at_least(size_t size);
   // The same, but null if the device is full.
   uint8_t* try_at_least(size_t size);
+  // Memory besides its own, for a moment.
+  Memory borrow(size_t size) { return budget_.allocate(size); }
 
  private:
   Budget& budget_;
@@ -40,6 +42,7 @@ struct Worker {
   Scratch arena;
   Scratch wanted;
   uint64_t arena_bytes;
+  uint64_t output_bytes;
 
   bool marks_are_clear = false;
 };

@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::pair<const char*, const char*> kHints[] = {
     {"millrace.cache_size", "Write a size, as in \"8GB\", or -1 for the default, or 0 to turn the cache off."},
+    {"millrace.host_cache_size", "Write a size, as in \"8GB\", or 0 to keep nothing in the host's memory."},
     {"millrace.chunk_size", "Write a size of up to 1GB, as in \"8MB\". A number without a unit is in blocks."},
     {"millrace.gpu", "GPUs are numbered from 0. To use none, set \"millrace.device\" to cpu."},
     {"millrace.journal_size", "Write a size of up to 4GB, as in \"32MB\", or 0 to turn the journal off."},

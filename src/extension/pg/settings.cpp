@@ -32,6 +32,7 @@ int device = 0;
 int gpu = 0;
 int threads = 0;
 int cache_size = -1;
+int host_cache_size = 0;
 int max_query_memory = -1;
 
 int test_pause = 0;
@@ -146,6 +147,10 @@ void define_for_engine() {
       "0 turns it off. -1 means half of the GPU's free memory, or on the CPU device the size of shared_buffers, "
       "up to a quarter of the host's memory.",
       &cache_size, -1, -1, MAX_KILOBYTES, PGC_SIGHUP, GUC_UNIT_KB, check_memory_limit, nullptr, nullptr);
+  DefineCustomIntVariable("millrace.host_cache_size",
+                          "Sets the host's memory for what the GPU's column cache has no room for.",
+                          "0 turns this second tier off. The memory is pinned as it is used.", &host_cache_size, 0, 0,
+                          MAX_KILOBYTES, PGC_SIGHUP, GUC_UNIT_KB, check_memory_limit, nullptr, nullptr);
   DefineCustomIntVariable(
       "millrace.max_query_memory", "Sets the engine's memory for the join tables and groups of all queries.",
       "-1 means a quarter of the host's memory, and at most half of what the GPU has free.", &max_query_memory, -1, -1,
@@ -175,7 +180,8 @@ EngineSettings for_engine() {
           .block_size = BLCKSZ,
           .cache_bytes = int64_t{cache_size} * 1024,
           .job_memory_bytes = int64_t{max_query_memory} * 1024,
-          .shared_buffers_bytes = static_cast<uint64_t>(NBuffers) * BLCKSZ};
+          .shared_buffers_bytes = static_cast<uint64_t>(NBuffers) * BLCKSZ,
+          .host_cache_bytes = static_cast<uint64_t>(host_cache_size) * 1024};
 }
 
 TestOrders test_orders() {

@@ -178,6 +178,25 @@ bool is_available() {
   return !compat::snapshots_can_be_too_old() && OidIsValid(get_extension_oid("pg_millrace", true));
 }
 
+// A table's children are listed before they are locked, so one that left or joined meanwhile is in only one of the
+// plans.
+bool have_same_children(const PlannedStmt* first, const PlannedStmt* second) {
+  const auto is_parent = [](const RangeTblEntry* entry) {
+    return entry->rtekind == RTE_RELATION && entry->inh && entry->relkind != RELKIND_PARTITIONED_TABLE;
+  };
+  const auto children_of = [](const PlannedStmt* plan) {
+    Vec<Oid> children;
+    for (const RangeTblEntry* entry : items<RangeTblEntry>(plan->rtable)) {
+      if (entry->rtekind == RTE_RELATION && !get_rel_relispartition(entry->relid)) children.add_once(entry->relid);
+    }
+    std::ranges::sort(children);
+    return children;
+  };
+  return (std::ranges::none_of(items<RangeTblEntry>(first->rtable), is_parent) &&
+          std::ranges::none_of(items<RangeTblEntry>(second->rtable), is_parent)) ||
+         std::ranges::equal(children_of(first), children_of(second));
+}
+
 // An execution locks them before it takes its snapshot, and the plan is made again when one of them changes.
 void depend_on(PlannedStmt* plan, std::span<const Oid> partitions) {
   Alias* alias = makeAlias("partition", NIL);
@@ -271,6 +290,7 @@ void offer_whole(PlannedStmt* plan, Cost likely, Query* copy, const PlannerCall&
   // Functions have been inlined by now, with whatever they read.
   const auto [source, inlined] = plan_plainly(copy, call);
   if (inlined.obstacle != nullptr) return decline(inlined.obstacle);
+  if (!have_same_children(plan, source)) return decline("a table whose children changed while it was planned");
   // A scan that is too small for workers gives its rows in the table's order, which people come to rely on.
   const bool may_lose_order = settings::test_always_whole || (max_parallel_workers_per_gather > 0 && !settings::force &&
                                                               likely > 4 * parallel_setup_cost);

@@ -7,7 +7,7 @@
 
 extern "C" {
 PG_FUNCTION_INFO_V1(millrace_device);
-PG_FUNCTION_INFO_V1(millrace_mailbox_bytes);
+PG_FUNCTION_INFO_V1(millrace_host_memory);
 PG_FUNCTION_INFO_V1(millrace_functions);
 }
 
@@ -30,9 +30,13 @@ Datum millrace_device(PG_FUNCTION_ARGS) {
   PG_RETURN_VOID();
 }
 
-Datum millrace_mailbox_bytes(PG_FUNCTION_ARGS) {
-  if (!millrace::board().ready) PG_RETURN_NULL();
-  PG_RETURN_UINT64(millrace::board().mailbox_bytes);
+Datum millrace_host_memory(PG_FUNCTION_ARGS) {
+  const millrace::Board& engine = millrace::board();
+  const bool ready = engine.ready;
+  const auto if_ready = [&](uint64_t bytes) { return ready ? std::optional(UInt64GetDatum(bytes)) : std::nullopt; };
+  millrace::SetResult(fcinfo).add(
+      {if_ready(engine.mailbox_bytes), if_ready(engine.host_cache_used), if_ready(engine.settings.host_cache_bytes)});
+  PG_RETURN_VOID();
 }
 
 Datum millrace_functions(PG_FUNCTION_ARGS) {
