@@ -34,17 +34,27 @@ struct BlockSet {
     return word == end / 64 ? from & ~(~uint64_t{0} << end % 64) : from;
   }
 
+  // Calls visit(word, mask) for the words that [begin, end) touches.
+  template <class Visit>
+  static void each_word(uint32_t begin, uint32_t end, Visit visit) {
+    if (begin >= end) return;
+    const uint32_t last = (end - 1) / 64;
+    visit(begin / 64, mask(begin / 64, begin, end));
+    for (uint32_t word = begin / 64 + 1; word < last; ++word) visit(word, ~uint64_t{0});
+    if (last > begin / 64) visit(last, mask(last, begin, end));
+  }
+
   void add_range(uint32_t begin, uint32_t end) {
-    for (uint32_t word = begin / 64; word < words_for(end); ++word) words[word] |= mask(word, begin, end);
+    each_word(begin, end, [&](uint32_t word, uint64_t within) { words[word] |= within; });
   }
 
   uint32_t count(uint32_t begin, uint32_t end) const {
     uint32_t total = 0;
-    for (uint32_t word = begin / 64; word < words_for(end); ++word) {
+    each_word(begin, end, [&](uint32_t word, uint64_t within) {
       // Most words are full or empty, and a portable build has no instruction to count with.
-      const uint64_t bits = words[word] & mask(word, begin, end);
+      const uint64_t bits = words[word] & within;
       total += bits == ~uint64_t{0} ? 64 : bits == 0 ? 0 : std::popcount(bits);
-    }
+    });
     return total;
   }
 

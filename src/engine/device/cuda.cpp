@@ -260,7 +260,7 @@ class CudaDevice final : public Device {
 
     // More than fill the link would only wait for it.
     const uint32_t lanes = std::min(threads, 24U);
-    const uint64_t scratch_bytes = std::bit_floor(std::min<uint64_t>(64 << 20, all_bytes / 1024));
+    const uint32_t scratch_bytes = std::bit_floor(std::min<uint64_t>(64 << 20, all_bytes / 1024));
     traits_ = {.kind = DeviceKind::kCuda,
                .name = properties.name,
                .pci_address = address,
@@ -270,7 +270,7 @@ class CudaDevice final : public Device {
                .chunk_bytes = static_cast<uint32_t>(kChunkBytes),
                .cached_chunk_bytes = 256 << 20,
                .arena_bytes = scratch_bytes,
-               .output_bytes = std::max<uint64_t>(scratch_bytes, kResultBytes),
+               .output_bytes = std::max(scratch_bytes, kResultBytes),
                .window = std::min(lanes + lanes / 2 + 4, kTrayCount),
                .match_budget = 512 << 20};
   }

@@ -36,6 +36,21 @@ struct Warp {
     return value;
   }
 
+  static __device__ int sum(int value) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_add_sync(kAll, value);
+#else
+    return reduce(value);
+#endif
+  }
+
+  // In three limbs, whose sums do not wait for each other. The total must fit.
+  static __device__ Word sum(Word value) {
+    constexpr Word kLimb = Word{1} << 22;
+    return sum(static_cast<int>(value & (kLimb - 1))) + sum(static_cast<int>(value >> 22 & (kLimb - 1))) * kLimb +
+           sum(static_cast<int>(value >> 44)) * kLimb * kLimb;
+  }
+
   // The sum of the earlier threads' amounts.
   static __device__ uint32_t before(uint32_t amount, uint32_t& total) {
     cub::WarpScan<uint32_t>::TempStorage none;

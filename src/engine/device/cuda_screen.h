@@ -127,8 +127,8 @@ class WarpScreen {
   }
 
   static __device__ bool spares_little(uint32_t live, uint32_t passed) {
-    const int tested = Warp::reduce(__popc(live));
-    return tested >= Warp::kSize && Warp::reduce(__popc(passed)) * 8 > tested * 7;
+    const int tested = Warp::sum(__popc(live));
+    return tested >= Warp::kSize && Warp::sum(__popc(passed)) * 8 > tested * 7;
   }
 
   // False if the screen does not hold.

@@ -18,12 +18,9 @@ class WarpSums {
 
     const uint32_t number = find_in_table(batch, groups);
     uint32_t counted = 0;
-    for (uint32_t i = 0; i < groups.count; ++i) {
-      const uint32_t group = Warp::from(i, number);
-      if (group == kernels::kNoGroup) continue;
-      add(batch, groups.rows_of(i), group);
-      counted |= groups.rows_of(i).live;
-    }
+    for (uint32_t i = 0; i < groups.count; ++i)
+      counted |= Warp::from(i, number) != kernels::kNoGroup ? groups.rows_of(i).live : 0;
+    add(batch, groups, number);
     batch.rows.reset({live.live & ~counted});
     return batch.rows.empty();
   }
@@ -108,45 +105,58 @@ class WarpSums {
     return group;
   }
 
-  // A thread for each of the first accumulators makes its update, so that none waits for another's.
+  // Gives each thread that has a group the sum of its rows' terms.
+  template <class Term>
+  static __device__ __forceinline__ auto sum_by_group(Groups groups, GpuRowsView rows, Term term) {
+    using Number = decltype(term(0));
+    Number terms[GpuRowsView::kPerThread];
+#pragma unroll
+    for (uint32_t k = 0; k < GpuRowsView::kPerThread; ++k)
+      terms[k] = rows.live >> k & 1 ? term(GpuRowsView::row(k)) : 0;
+    Number own = 0;
+#pragma unroll 2
+    for (uint32_t i = 0; i < groups.count; ++i) {
+      Number sum = 0;
+#pragma unroll
+      for (uint32_t k = 0; k < GpuRowsView::kPerThread; ++k) sum += groups.rows_of(i).live >> k & 1 ? terms[k] : 0;
+      if constexpr (std::is_same_v<Number, double>) {
+        sum = Warp::reduce(sum);
+      } else {
+        sum = Warp::sum(sum);
+      }
+      if (Warp::lane() == i) own = sum;
+    }
+    return own;
+  }
+
+  // `group` is the table's number for the one that this thread has.
   template <class Batch>
-  static __device__ __forceinline__ void add(const Batch& batch, GpuRowsView rows, uint32_t group) {
+  static __device__ __forceinline__ void add(const Batch& batch, Groups groups, uint32_t group) {
     const GroupShape& shape = batch.program.group;
     const kernels::GroupTableView& table = batch.work.groups;
-    Word* words = table.state(group, (blockIdx.x * blockDim.y + threadIdx.y) & (table.stripes - 1));
-    const int count = Warp::reduce(__popc(rows.live));
-    if (Warp::lane() == 0) table.add_to(*words, count);
+    const GpuRowsView rows = batch.rows.view();
+    const bool has_group = Warp::lane() < groups.count && group != kernels::kNoGroup;
+    Word* words = table.state(has_group ? group : 0, (blockIdx.x * blockDim.y + threadIdx.y) & (table.stripes - 1));
+    const int count = sum_by_group(groups, rows, [](uint32_t) { return 1; });
+    if (has_group) table.add_to(*words, count);
     words += table.word_stride;
 
-    Word* target = nullptr;
-    Word amount = 0;
-    const auto flush = [&] {
-      if (target != nullptr) table.add_exactly(cuda::std::exchange(target, nullptr), amount);
-    };
     for (uint32_t i = 0; i < shape.accumulator_count; ++i) {
       const Accumulate kind = shape.accumulators[i].kind;
       const kernels::Input values = batch.in(batch.program.arguments[i]);
-      if (kind == Accumulate::kNulls) {
-        const int nulls = __popc(rows.where([&](uint32_t row) { return values[row] == kNull; }).live);
-        if (nulls > 0) table.add_to(*words, nulls);
-      } else if (kind == Accumulate::kSum) {
-        Word sum = 0;
-        rows.each([&](uint32_t row) { sum += values[row] == kNull ? 0 : values[row]; });
-        sum = Warp::reduce(sum);
-        if (Warp::lane() == i % Warp::kSize) {
-          flush();
-          target = words;
-          amount = sum;
-        }
-      } else {
-        double sum = 0;
-        rows.each([&](uint32_t row) { sum += values[row] == kNull ? 0 : float_of(values[row]); });
-        sum = Warp::reduce(sum);
-        if (Warp::lane() == 0) table.add_float(*words, sum);
+      const GpuRowsView given = rows.where([&](uint32_t row) { return values[row] != kNull; });
+      if (kind == Accumulate::kSum) {
+        const Word sum = sum_by_group(groups, given, [&](uint32_t row) { return values[row]; });
+        if (has_group) table.add_exactly(words, sum);
+      } else if (kind == Accumulate::kFloatSum) {
+        const double sum = sum_by_group(groups, given, [&](uint32_t row) { return float_of(values[row]); });
+        if (has_group) table.add_float(*words, sum);
+      } else if (Warp::any(given.live != rows.live)) {
+        const int nulls = sum_by_group(groups, {rows.live & ~given.live}, [](uint32_t) { return 1; });
+        if (has_group) table.add_to(*words, nulls);
       }
       words += size_t{words_of(kind)} * table.word_stride;
     }
-    flush();
   }
 };
 

@@ -70,7 +70,7 @@ struct DeviceTraits {
   uint32_t chunk_bytes;         // also the size of a range in the cache
   uint64_t cached_chunk_bytes;  // how much of a table one run over the cache should cover
   uint64_t arena_bytes;         // for the strings of one run, or on the CPU of one batch
-  uint64_t output_bytes;        // for the rows that one run keeps. With more it runs twice.
+  uint32_t output_bytes;        // for the rows that one run keeps. With more it runs twice.
   uint32_t window;
   uint64_t match_budget;  // how many duplicates of join keys it goes through in a few hundredths of a second
 };

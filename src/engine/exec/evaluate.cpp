@@ -86,7 +86,9 @@ class ChunkRun {
   Status run_to_sink() {
     if (input_.wants_trial && reaches_late_values()) return Status::kReachedLateValues;
     if (program_.host().sink == Sink::kGroups) return accumulate();
-    work_.output_size = sink_.kept != nullptr ? worker_.output_bytes : kResultBytes;
+    work_.output_size = sink_.kept != nullptr
+                            ? std::clamp<int64_t>(sink_.kept->room() / 8 * 8, kResultBytes, worker_.output_bytes)
+                            : kResultBytes;
     work_.output = worker_.output.at_least(work_.output_size);
     work_.omits_positions = sink_.kept != nullptr;
     if (sink_.leaders != nullptr) return deliver_leaders();

@@ -26,7 +26,7 @@ bool KeptRows::give_up() {
 
 Memory KeptRows::borrow(size_t size) {
   constexpr int64_t kMost = 1 << 30;
-  return std::cmp_less_equal(size, std::min(allowance_->load(), kMost)) ? budget_.allocate(size) : Memory();
+  return std::cmp_less_equal(size, std::min(room(), kMost)) ? budget_.allocate(size) : Memory();
 }
 
 bool KeptRows::adopt(Lane& lane, const DeviceRows& rows) {

@@ -42,6 +42,7 @@ class KeptRows {
   const RowShape& shape() const { return shape_; }
   void expect_shape(const RowShape& shape) const;
   uint64_t count() const { return count_; }
+  int64_t room() const { return *allowance_; }
 
   // Memory for rows on their way here; null if that many could not be kept.
   Memory borrow(size_t size);

@@ -56,6 +56,7 @@ void Workers::post(Task task) {
   {
     const std::lock_guard lock(mutex_);
     queue_.push(std::move(task));
+    if (is_watching_.exchange(false)) return;
   }
   posted_.notify_one();
 }
@@ -88,6 +89,18 @@ Clock::duration Workers::longest_overdue() {
   return longest;
 }
 
+// A query's requests come one after another, and waking a thread for each takes a GPU's host as long as the work does.
+// So one thread at a time stays awake for a moment after its task. post() counts on it to look at the queue once more.
+void Workers::watch_for_task(std::unique_lock<std::mutex>& lock) {
+  if (!lanes_compete_ || !queue_.empty() || std::exchange(has_watcher_, true)) return;
+  is_watching_ = true;
+  lock.unlock();
+  for (const Clock::time_point end = Clock::now() + std::chrono::microseconds(200); is_watching_ && Clock::now() < end;)
+    std::this_thread::yield();
+  lock.lock();
+  is_watching_ = has_watcher_ = false;
+}
+
 void Workers::serve(Seat& seat) {
   std::unique_lock lock(mutex_);
   for (;;) {
@@ -104,6 +117,7 @@ void Workers::serve(Seat& seat) {
     seat.owner = nullptr;
     seat.abandoned_at.reset();
     std::atomic_ref(*seat.worker.lane->signal()) = kernels::Signal::kNone;
+    watch_for_task(lock);
   }
 }
 

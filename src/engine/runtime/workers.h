@@ -42,7 +42,7 @@ struct Worker {
   Scratch arena;
   Scratch wanted;
   uint64_t arena_bytes;
-  uint64_t output_bytes;
+  uint32_t output_bytes;
 
   bool marks_are_clear = false;
 };
@@ -69,6 +69,7 @@ class Workers {
   };
 
   void serve(Seat& seat);
+  void watch_for_task(std::unique_lock<std::mutex>& lock);
   void stop();
 
   const bool lanes_compete_;  // for the same processors, so that a task can wait even while it has a lane
@@ -76,6 +77,8 @@ class Workers {
   std::condition_variable posted_;
   TaskQueue queue_;
   bool stopping_ = false;
+  bool has_watcher_ = false;
+  std::atomic<bool> is_watching_ = false;  // and has not been given a task
   std::deque<Seat> seats_;
   std::vector<std::jthread> threads_;
 };

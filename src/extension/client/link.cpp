@@ -190,14 +190,36 @@ void Link::send(Request request, std::span<const int> descriptors) {
   }
 }
 
-Reply Link::call(Verb verb, uint32_t index, uint64_t value, std::span<const int> descriptors) {
-  reply_.reset();
-  send({verb, index, value}, descriptors);
+Reply Link::await_reply() {
   while (!reply_) {
     wait();
     poll();
   }
   return *reply_;
+}
+
+void Link::await_posted() {
+  if (is_posted_) posted_reply_ = await_reply();
+  is_posted_ = false;
+}
+
+Reply Link::call(Verb verb, uint32_t index, uint64_t value, std::span<const int> descriptors) {
+  await_posted();
+  reply_.reset();
+  send({verb, index, value}, descriptors);
+  return await_reply();
+}
+
+void Link::post(Verb verb, uint32_t index) {
+  Assert(!is_posted_);
+  reply_.reset();
+  send({verb, index, 0});
+  is_posted_ = true;
+}
+
+Reply Link::collect() {
+  await_posted();
+  return posted_reply_;
 }
 
 // Each backend starts at a place of its own, and so keeps to few buffers.

@@ -25,7 +25,12 @@ class Link {
   // For requests that are not about a chunk. Every function that hears from the engine raises its failures.
   Reply call(Verb verb, uint32_t index = 0, uint64_t value = 0, std::span<const int> descriptors = {});
 
+  // A call in two halves, for a request that has nothing in the mailbox. Other calls may come between them.
+  void post(Verb verb, uint32_t index);
+  Reply collect();
+
   void send(Request request, std::span<const int> descriptors = {});
+
   // Collects the answers about chunks that have come.
   void poll();
   std::optional<Status> take_answer(uint32_t tray) { return std::exchange(answers_[tray], std::nullopt); }
@@ -39,6 +44,8 @@ class Link {
   static void release_all(ResourceReleasePhase phase, bool commit, bool top_level, void* argument);
   bool greet();
   bool receive(Descriptors& descriptors);
+  Reply await_reply();
+  void await_posted();
 
   Link* next_;  // among the open ones
   ResourceOwner owner_;
@@ -48,6 +55,8 @@ class Link {
   uint64_t number_;
   bool lost_;
   std::optional<Reply> reply_;
+  bool is_posted_;  // and not yet answered
+  Reply posted_reply_;
   std::optional<Status> answers_[kTrayCount];
 };
 

@@ -71,17 +71,29 @@ uint64_t EngineJob::open() {
   std::ranges::transform(joins, request.joins, &InnerSide::shape);
   const Reply opened = link_->call(Verb::kOpenJob);
   if (opened.status != Status::kOk) return Meeting::kNoJob;
+  if (build_join_tables(opened.value)) return opened.value;
+  for (Source* source : sources_) source->leaf.remember(Outlook::kFutile);
+  return Meeting::kNoJob;
+}
+
+// The engine indexes each table while the next is filled.
+bool EngineJob::build_join_tables(uint64_t job) {
+  const std::span joins = fallback_.joins();
+  const auto is_sealed = [&](const InnerSide& side) {
+    const Reply sealed = link_->collect();
+    if (sealed.status == Status::kOk && sealed.value == 0 && side.needs_match()) {
+      for (Source* source : sources_) source->leaf.claims().skip_the_rest();
+    }
+    return sealed.status == Status::kOk;
+  };
   for (uint32_t i = 0; i < joins.size(); ++i) {
     // Other nodes expect to run in the query's own memory.
-    const std::optional<uint64_t> rows = within(
-        node_.state->es_query_cxt, [&] { return joins[i].build(*link_, opened.value, i, node_.ps_ExprContext); });
-    for (Source* source : sources_) {
-      if (!rows) source->leaf.remember(Outlook::kFutile);
-      if (rows == 0 && joins[i].needs_match()) source->leaf.claims().skip_the_rest();
-    }
-    if (!rows) return Meeting::kNoJob;
+    const bool is_built =
+        within(node_.state->es_query_cxt, [&] { return joins[i].build(*link_, job, i, node_.ps_ExprContext); });
+    if (!is_built || (i > 0 && !is_sealed(joins[i - 1]))) return false;
+    link_->post(Verb::kSeal, i);
   }
-  return opened.value;
+  return joins.empty() || is_sealed(joins.back());
 }
 
 // A participant without a job scans in the backend, which mixes freely with what the others do.

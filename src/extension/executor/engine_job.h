@@ -46,6 +46,7 @@ class EngineJob {
 
   bool settle_layout();
   uint64_t open();
+  bool build_join_tables(uint64_t job);
   bool join(Meeting* meeting);
   bool decode_next(TupleTableSlot* slot);
   State advance();

@@ -50,7 +50,7 @@ void InnerSide::end_in_table(Recipe& scan) const {
         scan.outputs, makeVarFromTargetEntry(OUTER_VAR, items<TargetEntry>(rows()->plan->targetlist)[attribute - 1]));
 }
 
-std::optional<uint64_t> InnerSide::build(Link& link, uint64_t job, uint32_t number, ExprContext* context) const {
+bool InnerSide::build(Link& link, uint64_t job, uint32_t number, ExprContext* context) const {
   if (is_plan_of(rows()->plan, kScanPlan)) feed_join_table(rows(), {this, job, number});
   RowBuffer buffer(link);
   const auto flush = [&] {
@@ -76,11 +76,9 @@ std::optional<uint64_t> InnerSide::build(Link& link, uint64_t job, uint32_t numb
       return true;
     });
     const std::span encoded(values, layout->width());
-    if (can_match && !buffer.add(encoded) && !(flush() && buffer.add(encoded))) return std::nullopt;
+    if (can_match && !buffer.add(encoded) && !(flush() && buffer.add(encoded))) return false;
   }
-  if (!flush()) return std::nullopt;
-  const auto sealed = link.call(Verb::kSeal, number);
-  return sealed.status == Status::kOk ? std::optional(sealed.value) : std::nullopt;
+  return flush();
 }
 
 }  // namespace millrace

@@ -23,8 +23,8 @@ struct InnerSide {
   bool needs_match() const { return plan()->join.jointype == JOIN_INNER || plan()->join.jointype == JOIN_SEMI; }
   // Makes each of the rows of our own scan below the Hash node a row of the join table.
   void end_in_table(Recipe& scan) const;
-  // Gives the table's rows, or nothing if it outgrew its memory or has a key that the device cannot hold.
-  std::optional<uint64_t> build(Link& link, uint64_t job, uint32_t number, ExprContext* context) const;
+  // Sends all of the table's rows. False if it outgrew its memory, or has a key that the device cannot hold.
+  bool build(Link& link, uint64_t job, uint32_t number, ExprContext* context) const;
 };
 
 }  // namespace millrace

@@ -207,9 +207,9 @@ void Router::close_bracket(Chunk& chunk) {
 // Step 5: every other block takes the host route. Step 9: only now may the engine evaluate anything.
 bool Router::submit_run(Chunk& chunk) {
   ChunkRequest& request = request_of(chunk);
-  for (uint32_t i = 0; i < BlockSet::words_for(chunk.count); ++i) {
-    request.host.words[i] = ~(request.direct.words[i] | request.cached.words[i]) & BlockSet::mask(i, 0, chunk.count);
-  }
+  BlockSet::each_word(0, chunk.count, [&](uint32_t i, uint64_t within) {
+    request.host.words[i] = ~(request.direct.words[i] | request.cached.words[i]) & within;
+  });
   const uint32_t host_blocks = request.host.count(0, chunk.count);
   chunk.counters.host_blocks = host_blocks - chunk.counters.bounced_blocks;
   chunk.host_rows = 0;

@@ -12,7 +12,8 @@ static_assert(VISIBILITYMAP_ALL_VISIBLE == 1 && BITS_PER_HEAPBLOCK == 2 && std::
 
 // The even bits of a word, side by side.
 uint64_t all_visible_bits(uint64_t word) {
-  word &= 0x5555'5555'5555'5555;
+  constexpr uint64_t kEven = 0x5555'5555'5555'5555;
+  if ((word &= kEven) == kEven) return 0xFFFF'FFFF;
   word = (word | word >> 1) & 0x3333'3333'3333'3333;
   word = (word | word >> 2) & 0x0F0F'0F0F'0F0F'0F0F;
   word = (word | word >> 4) & 0x00FF'00FF'00FF'00FF;
@@ -39,10 +40,10 @@ XLogRecPtr sample_visibility_map(Relation relation, BlockNumber first, uint32_t 
   }
   LockBuffer(buffer, BUFFER_LOCK_SHARE);
   const auto* map = reinterpret_cast<const uint64_t*>(PageGetContents(BufferGetPage(buffer)));
-  for (uint32_t i = 0; i < BlockSet::words_for(count); ++i) {
+  BlockSet::each_word(0, count, [&](uint32_t i, uint64_t within) {
     const uint32_t block = first % kMapPageBlocks + i * 64;
-    all_visible.words[i] = (bits_from(map, block) | bits_from(map, block + 32) << 32) & BlockSet::mask(i, 0, count);
-  }
+    all_visible.words[i] = (bits_from(map, block) | bits_from(map, block + 32) << 32) & within;
+  });
   const XLogRecPtr lsn = BufferGetLSNAtomic(buffer);
   UnlockReleaseBuffer(buffer);
   return lsn;
