@@ -3,6 +3,7 @@
 
 #include "kernels/cached_column.h"
 #include "kernels/extremes.h"
+#include "kernels/plain_column.h"
 
 namespace millrace::kernels {
 
@@ -101,30 +102,63 @@ struct SurveyColumn {
 
   MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
 #ifndef __CUDA_ARCH__
-    // The commonest forms get loops of their own.
-    if (tuples != nullptr && column.form == Form::kInteger) return run(begin, end, Form::kInteger, false);
-    if (tuples != nullptr && column.form == Form::kDecimal) return run(begin, end, Form::kDecimal, false);
+    if (tuples != nullptr && !is_bytes) return run_plainly(begin, end);
     // Rows come in order here. If hardly any has repeated another, the rest are not worth hashing.
     if (const uint32_t values = survey->values; values >= 2048 && survey->entries > values - values / 128)
       survey->entries = distinct.capacity + 1;
 #endif
-    run(begin, end, column.form, is_bytes);
+    run(begin, end);
   }
 
  private:
-  MILLRACE_SHARED void run(uint32_t begin, uint32_t end, Form form, bool gives_bytes) const {
+  struct FirstRows {
+    uint32_t count;
+
+    template <class F>
+    void each(F f) const {
+      for (uint32_t row = 0; row < count; ++row) f(row);
+    }
+
+    template <class F>
+    void each_in_turn(F f) const {
+      each(f);
+    }
+  };
+
+  void run_plainly(uint32_t begin, uint32_t end) const {
+    for (uint32_t first = begin; first < end; first += PlainColumn::kMostRows) {
+      PlainColumn(column, shortcut)
+          .decode(FirstRows{std::min(end - first, PlainColumn::kMostRows)}, {tuples + first, count - first},
+                  cursors + first, values + first,
+                  [&](uint32_t row) { values[first + row] = decode(first + row, arena); });
+    }
+    Word least = INT64_MAX;
+    Word greatest = INT64_MIN;
+    for (const Word value : std::span(values + begin, end - begin)) {
+      if (is_special(value)) [[unlikely]] {
+        (value == kNull ? survey->null : survey->unfit) = 1;
+      } else {
+        least = std::min(least, value);
+        greatest = std::max(greatest, value);
+      }
+    }
+    if (least > greatest) return;
+    survey->extremes.include(least);
+    survey->extremes.include(greatest);
+  }
+
+  MILLRACE_SHARED void run(uint32_t begin, uint32_t end) const {
     Extremes seen{};
     uint64_t bytes = 0;
     [[maybe_unused]] uint32_t entered = 0;
     bool unfit = false;
     bool null = false;
-    SurveyColumn self = *this;
-    self.column.form = form;
+    const SurveyColumn self = *this;
     for (uint32_t row = begin; row < end; ++row) {
       const Word value = self.values[row] = self.decode(row, arena);
       if (is_special(value)) {
         (value == kNull ? null : unfit) = true;
-      } else if (gives_bytes) {
+      } else if (self.is_bytes) {
         bytes += self.packed_size(value);
         ++entered;
         self.distinct.row_buckets[row] = self.enter(value);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/evaluation.h"
+#include "kernels/plain_column.h"
 
 namespace millrace::kernels {
 
@@ -21,38 +22,30 @@ struct HeapLoader {
 
   template <class Rows>
   MILLRACE_SHARED void load(const Evaluation& work, Rows& rows, Instruction instruction, Word* out, Cell* cells) const {
-    const Form form = work.program->columns[instruction.index].form;
-    const auto reading = static_cast<Reading>(instruction.immediate);
-#ifndef __CUDA_ARCH__
-    // The commonest forms get loops of their own.
-    if (reading == Reading::kValue && form == Form::kInteger)
-      return load(work, rows, instruction.index, Form::kInteger, Reading::kValue, out, cells);
-    if (reading == Reading::kValue && form == Form::kDecimal)
-      return load(work, rows, instruction.index, Form::kDecimal, Reading::kValue, out, cells);
-#endif
-    load(work, rows, instruction.index, form, reading, out, cells);
-  }
-
- private:
-  template <class Rows>
-  MILLRACE_SHARED void load(const Evaluation& work, Rows& rows, uint32_t index, Form form, Reading reading, Word* out,
-                            Cell* cells) const {
     const LoadedProgram& program = *work.program;
-    Column column = program.columns[index];
-    column.form = form;
-    const Shortcut& shortcut = program.shortcuts[index];
+    const Column column = program.columns[instruction.index];
+    const Shortcut& shortcut = program.shortcuts[instruction.index];
+    const auto reading = static_cast<Reading>(instruction.immediate);
+    const uint32_t wanted_bytes =
+        instruction.operands[0] < kFirstConstant ? 0 : program.constants[instruction.operands[0] - kFirstConstant];
     const HeapLoader self = *this;
-    rows.each_in_turn([&](uint32_t row) {
+    const auto decode = [&](uint32_t row) {
 #ifndef __CUDA_ARCH__
       prefetch_tuple(self.tuples[(row + kPrefetchDistance) % Rows::kWidth]);
 #endif
       const Word place = self.places[row];
       auto cursor = static_cast<Cursor>(place);
       const Word found = locate(program, column.attribute, shortcut, self.tuples[row], cursor);
-      out[row] = reading == Reading::kValue ? value_of(program, column, found, cells + row, work.arena)
+      out[row] = reading == Reading::kValue ? value_of(program, column, found, cells + row, work.arena, wanted_bytes)
                                             : glimpse_of(program, column, reading, found);
       self.places[row] = place >> 32 << 32 | cursor;
-    });
+    };
+#ifndef __CUDA_ARCH__
+    static_assert(Rows::kWidth <= PlainColumn::kMostRows);
+    if (reading == Reading::kValue)
+      return PlainColumn(column, shortcut).decode(rows.view(), {tuples, Rows::kWidth}, places, out, decode);
+#endif
+    rows.each_in_turn(decode);
   }
 };
 
@@ -69,6 +62,13 @@ MILLRACE_SHARED_CALL uint32_t position_in(const CachedSpan* span, uint32_t row, 
 
 struct Consecutive {
   MILLRACE_SHARED uint32_t operator[](uint32_t row) const { return row; }
+};
+
+template <class Number>
+struct Listed {
+  const Number* rows;
+
+  MILLRACE_SHARED uint32_t operator[](uint32_t row) const { return rows[row]; }
 };
 
 template <class Picks = Consecutive>

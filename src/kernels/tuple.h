@@ -80,10 +80,10 @@ MILLRACE_SHARED_CALL Word find_attribute(const Program& program, Bytes tuple, ui
 MILLRACE_SHARED bool is_out_of_line(Bytes stored) { return stored.data[0] == 1; }
 
 // A varlena without its header; kUnfit if it is out of line or too long.
-MILLRACE_SHARED Word payload_of(Bytes stored, const Arena& arena) {
+MILLRACE_SHARED Word payload_of(Bytes stored, const Arena& arena, uint32_t wanted_bytes) {
   if (is_out_of_line(stored) || stored.size > kMaxBytes) return kUnfit;
   if ((stored.data[0] & 3) == 2) [[unlikely]]
-    return decompress(stored, arena);
+    return decompress(stored, arena, wanted_bytes);
   const uint32_t header = (stored.data[0] & 1) != 0 ? 1 : 4;
   return bytes_word(stored.data + header, stored.size - header);
 }
@@ -107,8 +107,9 @@ MILLRACE_SHARED Word along_path(const Program& program, Column column, Word docu
   return op::jsonb_path(document, path, {0, nullptr, &arena});
 }
 
-// From what locate() found.
-MILLRACE_SHARED Word value_of(const Program& program, Column column, Word found, Cell* cell, const Arena& arena) {
+// From what locate() found. `wanted_bytes` is as for Op::load.
+MILLRACE_SHARED Word value_of(const Program& program, Column column, Word found, Cell* cell, const Arena& arena,
+                              uint32_t wanted_bytes = 0) {
   if (found == 0 || is_special(found)) [[unlikely]]
     return found != 0 ? found : along_path(program, column, program.constants[column.missing - kFirstConstant], arena);
   const Bytes stored = bytes_of(found);
@@ -123,7 +124,7 @@ MILLRACE_SHARED Word value_of(const Program& program, Column column, Word found,
     case Form::kVerbatim: return stored.size <= kMaxBytes ? found : kUnfit;
     default: break;
   }
-  const Word payload = payload_of(stored, arena);
+  const Word payload = payload_of(stored, arena, wanted_bytes);
   if (payload == kUnfit) return kUnfit;
   if (column.form == Form::kPayload) return along_path(program, column, payload, arena);
   return column.form == Form::kDecimal ? decode_decimal(bytes_of(payload), column.scale)

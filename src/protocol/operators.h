@@ -153,13 +153,14 @@ enum class Op : uint8_t {
   MILLRACE_STRICT_OPERATORS(MILLRACE_ENUMERATE) MILLRACE_LENIENT_OPERATORS(MILLRACE_ENUMERATE)
 #undef MILLRACE_ENUMERATE
   // What follows steers rows and computes nothing. `index` is Instruction::index.
-  load,       // column `index` of the source row; `immediate` is a Reading
-  filter,     // keeps the rows where first `immediate` second, the immediate being one of the six comparisons
-  probe,      // finds the first candidate of join `immediate`
-  fetch,      // column `index` of the current candidate of join `immediate`
-  match,      // applies the kind of join `immediate`, given the residual qual in first
-  emit,       // starts an output row
-  store,      // writes first as column `index` of the output row in second
+  load,    // column `index` of the source row; `immediate` is a Reading. If first is a constant other than 0, only so
+           // many bytes of a text are wanted, and a compressed one may end with the character that they end in.
+  filter,  // keeps the rows where first `immediate` second, the immediate being one of the six comparisons
+  probe,   // finds the first candidate of join `immediate`
+  fetch,   // column `index` of the current candidate of join `immediate`
+  match,   // applies the kind of join `immediate`, given the residual qual in first
+  emit,    // starts an output row
+  store,   // writes first as column `index` of the output row in second
   aggregate,  // finds each row's group and updates its accumulators
   // A *fork* is the stretch from `fork` to its `rejoin`, in which rows that have their value drop out. It holds only
   // operators, loads, fetches and other forks, and what it computes is lost at its end, but for the fork's own result.

@@ -80,6 +80,21 @@ def test_long_values_are_cached_expanded(db, form):
     db.compare(READINGS[0], QUERY)
 
 
+@pytest.mark.parametrize("method", ["pglz", "lz4"])
+def test_only_the_start_of_a_compressed_value_is_expanded(db, method):
+    if db.outcome(f"SET default_toast_compression = {method}").sqlstate:
+        pytest.skip("this server has no lz4")
+    db.set({"millrace.use_cache": "off"})
+    db.execute(
+        "CREATE TABLE t AS SELECT g, left('abcdefg', g % 8) || repeat(piece, 50000 / octet_length(piece)) AS body"
+        " FROM generate_series(1, 112) AS g, substr('aé€😀😀😀z', g % 7 + 1) AS piece"
+    )
+    for start in ["left(body, 1)", "left(body, 9)", "substr(body, 4, 7)", "substr(body, 0, 3)", "left(body, 700)"]:
+        # Whole, these values are too long for the device.
+        assert db.compare(f"SELECT {start}, count(*) FROM t GROUP BY 1").rechecked == 0, start
+    db.compare("SELECT md5(left(body, -2)), left(body, 0), substr(body, -3, 6), left(body, 3), length(body) FROM t")
+
+
 def test_out_of_line_values_get_expanded_without_help(db):
     make_long(db, "STORAGE EXTERNAL")
     assert db.traced(READINGS[0])[1].rechecked == 150

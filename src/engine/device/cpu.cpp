@@ -31,7 +31,7 @@ void check_pages(const CheckPages& check) {
 
 class CpuLane final : public Lane {
  public:
-  CpuLane(uint32_t index, bool on_bar) : rows_(index, steps_), on_bar_(on_bar) {}
+  CpuLane(uint32_t index, bool on_bar) : rows_(index, steps_), gathered_rows_(index, steps_), on_bar_(on_bar) {}
 
   void upload(void* to, const void* from, size_t size) override { copy(to, from, size); }
   void download(void* to, const void* from, size_t size) override { copy(to, from, size); }
@@ -99,13 +99,38 @@ class CpuLane final : public Lane {
     const kernels::CachedColumn* prepared = nullptr;
     for (const kernels::CachedSpan& span : std::span(work.spans, work.span_count)) {
       if (std::exchange(prepared, span.columns) != span.columns) screen_.prepare(work, span, registers_.data());
-      for (uint32_t first = span.begin; first < span.end; first += CpuRows::kWidth) {
-        screen_.apply(span, first, std::min(CpuRows::kWidth, span.end - first), rows_);
-        if (rows_.empty()) continue;
-        evaluate(work, kernels::CacheLoader<>{&span, first, positions_per_block(work.block_size), screen_.settled()});
-      }
+      run_span(work, span);
     }
     if (work.page_count > 0) run_pages(work);
+  }
+
+  // Where few rows pass the screen they wait for more, while their codes come from memory.
+  void run_span(const Evaluation& work, const kernels::CachedSpan& span) {
+    constexpr uint32_t kFewRows = CpuRows::kWidth / 6;
+    const uint32_t positions = positions_per_block(work.block_size);
+    const std::span columns(span.columns, work.program->column_count);
+    uint32_t waiting[CpuRows::kWidth];
+    uint32_t count = 0;
+    const auto flush = [&] {
+      if (count == 0) return;
+      gathered_rows_.reset(std::exchange(count, 0));
+      evaluate(work, gathered_rows_,
+               kernels::CacheLoader<kernels::Listed<uint32_t>>{&span, 0, positions, screen_.settled(), {waiting}});
+    };
+    for (uint32_t first = span.begin; first < span.end; first += CpuRows::kWidth) {
+      screen_.apply(span, first, std::min(CpuRows::kWidth, span.end - first), rows_);
+      if (rows_.size() > kFewRows || count + rows_.size() > CpuRows::kWidth) flush();
+      if (rows_.size() > kFewRows) {
+        evaluate(work, rows_, kernels::CacheLoader<>{&span, first, positions, screen_.settled()});
+        continue;
+      }
+      rows_.each([&](uint32_t row) {
+        waiting[count++] = first + row;
+        for (const kernels::CachedColumn& column : columns)
+          __builtin_prefetch(column.codes + size_t{first + row} * (column.bits / 8));
+      });
+    }
+    flush();
   }
 
   void run_pages(const Evaluation& work) {
@@ -114,7 +139,7 @@ class CpuLane final : public Lane {
     uint32_t count = 0;
     const auto flush = [&] {
       rows_.reset(std::exchange(count, 0));
-      evaluate(work, loader);
+      evaluate(work, rows_, loader);
     };
     for (const kernels::PageRef ref : std::span(work.pages, work.page_count)) {
       const auto add = [&](kernels::LooseRow row) {
@@ -131,14 +156,15 @@ class CpuLane final : public Lane {
   }
 
   template <class Loader>
-  __attribute__((noinline, flatten)) void evaluate(const Evaluation& work, Loader loader) {
-    kernels::evaluate(work, registers_.data(), loader, rows_);
+  __attribute__((noinline, flatten)) void evaluate(const Evaluation& work, CpuRows& rows, Loader loader) {
+    kernels::evaluate(work, registers_.data(), loader, rows);
     *work.arena.used = 0;
   }
 
   Screen screen_;
   VectorSteps steps_;
   CpuRows rows_;
+  CpuRows gathered_rows_;
   bool on_bar_;
   std::vector<Word> registers_;
   kernels::Signal signal_ = kernels::Signal::kNone;

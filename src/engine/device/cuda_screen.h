@@ -13,11 +13,7 @@ class WarpScreen {
   static constexpr uint32_t kStep = kPerThread * Warp::kSize;
   static constexpr uint32_t kMostRows = 1 << 16;
 
-  struct Queue {
-    const uint16_t* rows;
-
-    __device__ uint32_t operator[](uint32_t row) const { return rows[row]; }
-  };
+  using Queue = kernels::Listed<uint16_t>;
 
   // Returns the instructions that it settles. The registers are spoilt.
   __device__ __forceinline__ uint64_t prepare(const kernels::Evaluation& work, const kernels::CachedSpan& span,

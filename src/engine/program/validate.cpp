@@ -144,6 +144,7 @@ class Checker {
                (column.path == 0 &&
                 (reading == Reading::kPresence || (reading == Reading::kStored && column.form == Form::kPayload))),
            "reading");
+    if (instruction.operands[0] >= kFirstConstant) read(instruction.operands[0], Shape::kWord);
     expect(column.form != Form::kWide || reading != Reading::kValue || instruction.cell < program_.cell_count,
            "cell number");
     write(instruction.result, reading == Reading::kPresence ? Shape::kWord : shape_of(column.form));

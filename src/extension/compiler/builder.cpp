@@ -156,6 +156,16 @@ Value Builder::load(Column column, Value missing, Repr repr, Reading reading) {
   return add({Op::load, static_cast<uint8_t>(reading), index, {filler(), filler(), filler()}}, repr, true);
 }
 
+Value Builder::start_of(Value text, Word bytes) {
+  if (!text || text.is_constant() || bytes <= 0 || bytes > kMaxBytes) return text;
+  Step step = steps_[text.id];
+  if (step.op != Op::load || static_cast<Reading>(step.immediate) != Reading::kValue ||
+      columns_[step.index].form != Form::kPayload || columns_[step.index].path != 0)
+    return text;
+  step.operands[0] = constant(bytes).id;
+  return add(step, text.repr, true);
+}
+
 Value Builder::follow_path(Value document, std::span<const Bytes> steps, bool is_null_if_absent) {
   const Step* source = document && !document.is_constant() ? &steps_[document.id] : nullptr;
   if (source != nullptr && source->op == Op::jsonb_found && is_null_if_absent && !is_constant(source->operands[0]))

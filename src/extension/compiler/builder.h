@@ -47,6 +47,8 @@ class Builder {
   // As jsonb_path. If the document is a table's, the result is a column of its own. Only with `is_null_if_absent` may
   // it be absent where the document is NULL.
   Value follow_path(Value document, std::span<const Bytes> steps, bool is_null_if_absent);
+  // A text that has at least the first so many bytes of this one. Of a compressed value, no more is expanded.
+  Value start_of(Value text, Word bytes);
   // As Op::recall.
   Value recall(uint16_t answers, std::span<const Value> keys, Value attempt);
   uint32_t question_count() const { return questions_.size(); }

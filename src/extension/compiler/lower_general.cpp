@@ -23,6 +23,18 @@ Value apply_to_all(const Call& call, Op op, int immediate) {
   return call.builder.apply(op, call.result, {all[0], all[1], all[2]}, immediate);
 }
 
+// How far into its first argument an operator looks, or 0 if that may be all the way.
+Word characters_read(Op op, const Call& call) {
+  if (op != Op::text_left && op != Op::text_from_for) return 0;
+  Word characters = 0;
+  for (const Value number : call.arguments.subspan(1)) {
+    const Word known = call.builder.word_of(number).value_or(-1);
+    if (known < 0 || known > kMaxBytes) return 0;
+    characters += known;
+  }
+  return characters;
+}
+
 Value trimmed(Builder& builder, Value text) {
   std::optional<Bytes> known = builder.bytes_of(text);
   if (!known) return builder.apply(Op::trim_padding, text.repr, {text});
@@ -118,9 +130,14 @@ Value text(const Function& function, const Call& call) {
   const bool multibyte = has(kCharacters) && pg_database_encoding_max_length() > 1;
   if ((multibyte && GetDatabaseEncoding() != PG_UTF8) || (has(kCollated) && !equals_by_bytes(call.collation)))
     return {};
-  const Value result = has(kTrimmed) ? call.builder.apply(function.op, call.result,
-                                                          {trimmed(call.builder, call.arguments[0])}, multibyte)
-                                     : apply_to_all(call, function.op, multibyte);
+  Value arguments[3] = {};
+  std::ranges::copy(call.arguments, arguments);
+  Call narrowed = call;
+  narrowed.arguments = {arguments, call.arguments.size()};
+  arguments[0] = has(kTrimmed) ? trimmed(call.builder, arguments[0])
+                               : call.builder.start_of(arguments[0], characters_read(function.op, call) *
+                                                                         (multibyte ? MAX_MULTIBYTE_CHAR_LEN : 1));
+  const Value result = apply_to_all(narrowed, function.op, multibyte);
   return has(kNegated) ? call.builder.apply(Op::logical_not, kBoolean, {result}) : result;
 }
 

@@ -28,7 +28,7 @@ struct DeviceCosts {
   double work;  // as a share of what PostgreSQL puts it at
 };
 
-constexpr DeviceCosts kOnGpu{500, 0.15, 0.05, 0.002, 0.005};
+constexpr DeviceCosts kOnGpu{500, 0.15, 0.03, 0.002, 0.005};
 // A page that is read may fill the cache too, which takes nearly twice as long.
 constexpr DeviceCosts kOnCpu{300, 1.0, 0.7, 0.04, 0.2};
 

@@ -1,0 +1,153 @@
+// The CPU's loops over the commonest columns: integers and short decimals, in tuples for which a Shortcut holds. They
+// keep all that they need in registers, and leave any other row to value_of(), which remains the definition.
+#pragma once
+
+#include <span>
+
+#include "kernels/tuple.h"
+
+namespace millrace::kernels {
+
+class PlainColumn {
+ public:
+  PlainColumn(const Column& column, const Shortcut& way) : column_(column), way_(way) {}
+
+  // `rows` is as a batch's view, of at most kMostRows. A row's cursor is the low half of its place. Calls other(row)
+  // for each row that it does not decode.
+  template <class Rows, class Place, class Other>
+  void decode(Rows rows, std::span<const Word> tuples, Place* places, Word* out, Other other) const {
+    uint16_t missed[kMostRows];
+    const Arrays<Place> arrays{tuples, places, out, missed};
+    uint32_t count = 0;
+    if (way_.leg_count == 0) return rows.each_in_turn(other);
+    if (column_.form == Form::kDecimal && way_.length < 0) {
+      count = choose_walk(rows, arrays, ShortDecimal(column_.scale));
+    } else if (column_.form == Form::kInteger && way_.length == 4) {
+      count = choose_walk(rows, arrays, Integer<int32_t>());
+    } else if (column_.form == Form::kInteger && way_.length == 8) {
+      count = choose_walk(rows, arrays, Integer<int64_t>());
+    } else {
+      return rows.each_in_turn(other);
+    }
+    for (const uint32_t row : std::span(missed, count)) other(row);
+  }
+
+  static constexpr uint32_t kMostRows = 512;
+
+ private:
+  template <class Place>
+  struct Arrays {
+    std::span<const Word> tuples;
+    Place* places;
+    Word* out;
+    uint16_t* missed;
+  };
+
+  // These two read the value at `at`, which may be past the tuple's end.
+  template <class Stored>
+  struct Integer {
+    bool operator()(Bytes tuple, uint32_t at, Word& value) const {
+      if (at + sizeof(Stored) > tuple.size) return false;
+      value = read_as<Stored>(tuple.data + at);
+      return sizeof(Stored) < sizeof(Word) || !is_special(value);
+    }
+  };
+
+  // Of up to four digits in base 10,000, without a branch that depends on how many.
+  class ShortDecimal {
+   public:
+    explicit ShortDecimal(uint32_t scale)
+        : header_(scale < 64 ? 0x8000 | scale << 7 : ~0U),
+          fraction_((scale + 3) / 4 + 1),
+          unit_(kUnits[scale % 4]),
+          reciprocal_((uint64_t{unit_} << 32) / 10'000 + 1) {}
+
+    bool operator()(Bytes tuple, uint32_t at, Word& value) const {
+      if (at + 3 > tuple.size) return false;
+      const uint32_t first = tuple.data[at];
+      const uint32_t header = read_as<uint16_t>(tuple.data + at + 1);
+      const uint32_t count = (first >> 2) - 1;
+      const uint32_t end = at + (first >> 1);
+      // The digits that it would have with its trailing zeroes.
+      const uint32_t places = (header & 0x3F) - (header & 0x40) + fraction_;
+      if (((first & 3) != 3) | ((header & 0xDF80) != header_) | (count > places) | (places > 4) | (end > tuple.size))
+        return false;
+      // The tuple's own header comes before it, so these eight bytes are the tuple's.
+      const uint64_t digits = read_as<uint64_t>(tuple.data + end - 8) >> (32 - 8 * count) >>
+                              (32 - 8 * count) << (32 - 8 * places) << (32 - 8 * places);
+      const uint64_t whole = ((digits & 0xFFFF) * 10'000 + (digits >> 16 & 0xFFFF)) * 10'000 + (digits >> 32 & 0xFFFF);
+      const auto mantissa = static_cast<Word>(whole * unit_ + ((digits >> 48) * reciprocal_ >> 32));
+      value = (header & 0x2000) != 0 ? -mantissa : mantissa;
+      return true;
+    }
+
+   private:
+    static constexpr uint32_t kUnits[] = {10'000, 10, 100, 1000};
+
+    uint32_t header_;
+    uint32_t fraction_;
+    uint32_t unit_;  // the last digit counts for less than this
+    uint64_t reciprocal_;
+  };
+
+  static bool follow(Leg leg, Bytes tuple, uint32_t& at) {
+    for (uint32_t left = leg.varlenas; left > 0; --left) {
+      if (at >= tuple.size || (tuple.data[at] & 1) == 0 || tuple.data[at] == 1) return false;
+      at += tuple.data[at] >> 1;
+    }
+    at = ((at + leg.padding_mask) & ~uint32_t{leg.padding_mask}) + leg.bytes;
+    return true;
+  }
+
+  template <class Rows, class Place, class Read>
+  uint32_t choose_walk(Rows rows, Arrays<Place> arrays, Read read) const {
+    const Leg first = way_.legs[0];
+    if (way_.leg_count == 1 && first.varlenas == 0)
+      return run(rows, arrays, read, [=](Bytes tuple, uint32_t& at) {
+        return follow({0, first.padding_mask, first.bytes}, tuple, at);
+      });
+    if (way_.leg_count == 1)
+      return run(rows, arrays, read, [=](Bytes tuple, uint32_t& at) { return follow(first, tuple, at); });
+    return run(rows, arrays, read, [legs = std::span(way_.legs, way_.leg_count)](Bytes tuple, uint32_t& at) {
+      for (const Leg leg : legs) {
+        if (!follow(leg, tuple, at)) return false;
+      }
+      return true;
+    });
+  }
+
+  template <class Rows, class Place, class Read, class Walk>
+  __attribute__((noinline, flatten)) uint32_t run(Rows rows, Arrays<Place> arrays, const Read read,
+                                                  const Walk walk) const {
+    constexpr uint32_t kPlainStart = 24;
+    const uint32_t from = way_.from;
+    const uint32_t to = way_.to;
+    const Word* tuples = arrays.tuples.data();
+    // The first walk is the one that waits for memory.
+    const size_t prefetched =
+        from == 0 && arrays.tuples.size() > kPrefetchDistance ? arrays.tuples.size() - kPrefetchDistance : 0;
+    uint32_t count = 0;
+    rows.each([&](uint32_t row) {
+      if (row < prefetched) prefetch_tuple(tuples[row + kPrefetchDistance]);
+      const Bytes tuple = bytes_of(tuples[row]);
+      const Place place = arrays.places[row];
+      const auto cursor = from == 0 ? cursor_at(0, kPlainStart) : static_cast<Cursor>(place);
+      uint32_t at = cursor & 0xFFFF;
+      Word value = 0;
+      if (tuples[row] != kUnfit && cursor >> 16 == from &&
+          (read_as<uint32_t>(tuple.data + 19) & 0xFF00'0100) == kPlainStart << 24 &&
+          (read_as<uint16_t>(tuple.data + 18) & 0x7FF) > to && walk(tuple, at) && read(tuple, at, value)) [[likely]] {
+        arrays.out[row] = value;
+        arrays.places[row] = place - static_cast<Cursor>(place) + cursor_at(to, at);
+      } else {
+        arrays.missed[count++] = row;
+      }
+    });
+    return count;
+  }
+
+  const Column& column_;
+  const Shortcut& way_;
+};
+
+}  // namespace millrace::kernels
