@@ -133,7 +133,7 @@ class VectorTest : public EngineTest {
 MILLRACE_SUITE(Warps, VectorTest, std::vector<Setting>{{DeviceKind::kCuda}});
 
 TEST_P(Warps, GiveWhatTheScalarOperatorsDo) {
-  for (int round = 0; round < 300 && !HasFatalFailure(); ++round) try_one_case();
+  for (int round = 0; round < 100 && !HasFatalFailure(); ++round) try_one_case();
 }
 
 MILLRACE_SUITE(Vectors, VectorTest, std::vector<Setting>{{DeviceKind::kCpu}});

@@ -6,6 +6,7 @@ extern "C" {
 #include "access/transam.h"
 #include "access/xact.h"
 #include "access/xlogreader.h"
+#include "catalog/partition.h"
 #include "catalog/pg_class.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
@@ -37,6 +38,11 @@ const RelFileNode& locator(Relation relation) { return relation->rd_node; }
 #endif
 
 }  // namespace
+
+Oid root_of(Oid table) {
+  const List* ancestors = get_rel_relispartition(table) ? get_partition_ancestors(table) : NIL;
+  return ancestors == NIL ? table : llast_oid(ancestors);
+}
 
 TableId table_id(Relation relation) {
   const auto& [tablespace, database, file] = locator(relation);

@@ -55,6 +55,8 @@ struct XLogReaderState;
 namespace millrace::compat {
 
 TableId table_id(Relation relation);
+// The partitioned table at the top of a partition's tree, or any other table itself.
+Oid root_of(Oid table);
 char* segment_path(Relation relation, BlockNumber segment);
 bool is_in_shared_buffers(TableId table, BlockNumber block);
 bool has_new_storage(Relation relation);

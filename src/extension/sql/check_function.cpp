@@ -19,7 +19,6 @@ extern "C" {
 #include "access/tableam.h"
 #include "access/visibilitymap.h"
 #include "catalog/catalog.h"
-#include "catalog/partition.h"
 #include "catalog/pg_tablespace.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
@@ -118,8 +117,7 @@ Vec<Table> survey_tables() {
         row.relpersistence != RELPERSISTENCE_PERMANENT)
       return;
     with_table(row.oid, [&](Relation relation) {
-      List* ancestors = row.relispartition ? get_partition_ancestors(row.oid) : NIL;
-      Table table{row.oid, compat::table_id(relation).tablespace, ancestors == NIL ? row.oid : llast_oid(ancestors),
+      Table table{row.oid, compat::table_id(relation).tablespace, compat::root_of(row.oid),
                   RelationGetNumberOfBlocks(relation), 0};
       visibilitymap_count(relation, &table.visible, nullptr);
       if (table.blocks > 0) tables.add(table);

@@ -10,7 +10,6 @@ extern "C" {
 #include "access/tableam.h"
 #include "access/visibilitymap.h"
 #include "access/xact.h"
-#include "catalog/partition.h"
 #include "executor/executor.h"
 #include "optimizer/cost.h"
 #include "storage/bufmgr.h"
@@ -66,9 +65,7 @@ char* name_of(Oid table) { return DatumGetCString(DirectFunctionCall1(regclassou
 // The table that the query names.
 Oid family_of(const Note& note, Oid scanned) {
   const RangeTblEntry* parent = note.root->simple_rte_array[bms_next_member(note.tables, -1)];
-  if (parent->rtekind == RTE_RELATION) return parent->relid;
-  List* ancestors = get_rel_relispartition(scanned) ? get_partition_ancestors(scanned) : NIL;
-  return ancestors == NIL ? scanned : llast_oid(ancestors);
+  return parent->rtekind == RTE_RELATION ? parent->relid : compat::root_of(scanned);
 }
 
 const char* listed(const List* tables) {
