@@ -4,7 +4,6 @@ import csv
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 from driver.peer import Peer, packages
 from driver.queries import BENCH, Query
@@ -37,29 +36,29 @@ def queries() -> list[Query]:
 
 def _copy(cluster: Cluster, scale: float, table: str, parts: int, part: int) -> None:
     command = _generator("csv", scale, f"--tables={table}", f"--parts={parts}", f"--part={part}", "--stdout", "-n1")
-    with (
-        Session(cluster, OFF) as db,
-        db.connection.cursor().copy(f"COPY tpch.{table} FROM STDIN (FORMAT csv, HEADER)".encode()) as copy,
-        subprocess.Popen(command, stdout=subprocess.PIPE) as generator,
-    ):
-        assert generator.stdout is not None
-        while data := generator.stdout.read(1 << 20):
-            copy.write(data)
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as generator:
+        copy = ["psql", "-Xq", "-c", f"COPY tpch.{table} FROM STDIN (FORMAT csv, HEADER)"]
+        subprocess.run(copy, stdin=generator.stdout, env=cluster.environment(), check=True)
     if generator.returncode != 0:
         raise subprocess.CalledProcessError(generator.returncode, command)
 
 
 def load(cluster: Cluster, scale: float, cores: int) -> None:
     def run(sql: str) -> None:
-        with Session(cluster, OFF) as db:
+        with Session(cluster, {**OFF, "max_parallel_maintenance_workers": cores // 3}) as db:
             db.execute(sql)
 
     run((BENCH / "tpch/schema.sql").read_text())
     packages()
     with ThreadPoolExecutor(cores) as pool:
-        for table in KEYS:
-            parts = 1 if table in ("nation", "region") else cores
-            list(pool.map(partial(_copy, cluster, scale, table, parts), range(1, parts + 1)))
+        parts = dict.fromkeys(KEYS, 1) | {"lineitem": cores, "orders": cores // 4 + 1, "partsupp": cores // 8 + 1}
+        copies = [
+            pool.submit(_copy, cluster, scale, table, count, part + 1)
+            for table, count in parts.items()
+            for part in range(count)
+        ]
+        for copy in copies:
+            copy.result()
         indexes = [
             f"CREATE {'UNIQUE' if number == 0 else ''} INDEX {table}_{number} ON tpch.{table} ({columns})"
             for table, keys in KEYS.items()

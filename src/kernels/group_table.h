@@ -64,6 +64,11 @@ struct GroupTableView {
         is_looking = load_relaxed(buckets[bucket]) != 0;
       } else if (found == 0) {
         has_claimed = compare_exchange(buckets[bucket], found, kClaimed);
+#ifdef __CUDA_ARCH__
+      } else if (std::is_same_v<Team, Alone>) {
+        // The thread that has claimed it may be of this warp.
+        __nanosleep(40);
+#endif
       }
       if (!Team::any(has_claimed)) continue;
       const uint32_t added = add<Team>(shape, key, has_claimed);
@@ -177,6 +182,7 @@ struct GroupTableView {
       stored[0] = kUnfit;
       return kNoGroup;
     }
+    // Empty strings need no room, even in an arena that is full.
     if (bytes == 0) at = 0;
     for (uint32_t i = 0; i < shape.key_count; ++i) stored[i] = is_copied(i) ? keep_at(at, key(i)) : key(i);
     return group;

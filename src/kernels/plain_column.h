@@ -90,27 +90,18 @@ class PlainColumn {
     uint64_t reciprocal_;
   };
 
-  static bool follow(Leg leg, Bytes tuple, uint32_t& at) {
-    for (uint32_t left = leg.varlenas; left > 0; --left) {
-      if (at >= tuple.size || (tuple.data[at] & 1) == 0 || tuple.data[at] == 1) return false;
-      at += tuple.data[at] >> 1;
-    }
-    at = ((at + leg.padding_mask) & ~uint32_t{leg.padding_mask}) + leg.bytes;
-    return true;
-  }
-
   template <class Rows, class Place, class Read>
   uint32_t choose_walk(Rows rows, Arrays<Place> arrays, Read read) const {
     const Leg first = way_.legs[0];
     if (way_.leg_count == 1 && first.varlenas == 0)
       return run(rows, arrays, read, [=](Bytes tuple, uint32_t& at) {
-        return follow({0, first.padding_mask, first.bytes}, tuple, at);
+        return Leg{0, first.padding_mask, first.bytes}.pass(tuple, at);
       });
     if (way_.leg_count == 1)
-      return run(rows, arrays, read, [=](Bytes tuple, uint32_t& at) { return follow(first, tuple, at); });
+      return run(rows, arrays, read, [=](Bytes tuple, uint32_t& at) { return first.pass(tuple, at); });
     return run(rows, arrays, read, [legs = std::span(way_.legs, way_.leg_count)](Bytes tuple, uint32_t& at) {
       for (const Leg leg : legs) {
-        if (!follow(leg, tuple, at)) return false;
+        if (!leg.pass(tuple, at)) return false;
       }
       return true;
     });
@@ -119,7 +110,6 @@ class PlainColumn {
   template <class Rows, class Place, class Read, class Walk>
   __attribute__((noinline, flatten)) uint32_t run(Rows rows, Arrays<Place> arrays, const Read read,
                                                   const Walk walk) const {
-    constexpr uint32_t kPlainStart = 24;
     const uint32_t from = way_.from;
     const uint32_t to = way_.to;
     const Word* tuples = arrays.tuples.data();
@@ -131,12 +121,11 @@ class PlainColumn {
       if (row < prefetched) prefetch_tuple(tuples[row + kPrefetchDistance]);
       const Bytes tuple = bytes_of(tuples[row]);
       const Place place = arrays.places[row];
-      const auto cursor = from == 0 ? cursor_at(0, kPlainStart) : static_cast<Cursor>(place);
+      const auto cursor = from == 0 ? cursor_at(0, Shortcut::kPlainStart) : static_cast<Cursor>(place);
       uint32_t at = cursor & 0xFFFF;
       Word value = 0;
-      if (tuples[row] != kUnfit && cursor >> 16 == from &&
-          (read_as<uint32_t>(tuple.data + 19) & 0xFF00'0100) == kPlainStart << 24 &&
-          (read_as<uint16_t>(tuple.data + 18) & 0x7FF) > to && walk(tuple, at) && read(tuple, at, value)) [[likely]] {
+      if (tuples[row] != kUnfit && cursor >> 16 == from && Shortcut::is_plain(tuple, to) && walk(tuple, at) &&
+          read(tuple, at, value)) [[likely]] {
         arrays.out[row] = value;
         arrays.places[row] = place - static_cast<Cursor>(place) + cursor_at(to, at);
       } else {

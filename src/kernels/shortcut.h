@@ -10,11 +10,25 @@ using Cursor = uint32_t;
 
 MILLRACE_SHARED Cursor cursor_at(uint32_t attribute, uint32_t offset) { return attribute << 16 | offset; }
 
+MILLRACE_SHARED bool is_short_varlena(Bytes tuple, uint32_t at) {
+  return at < tuple.size && (tuple.data[at] & 1) != 0 && tuple.data[at] != 1;
+}
+
 // Some varlenas, padding, and then attributes of fixed lengths, none of which needs more alignment than the first.
 struct Leg {
   uint16_t varlenas;
   uint16_t padding_mask;
   uint32_t bytes;
+
+  // Moves `at` to its end, unless a varlena is not short.
+  MILLRACE_SHARED bool pass(Bytes tuple, uint32_t& at) const {
+    for (uint32_t left = varlenas; left > 0; --left) {
+      if (!is_short_varlena(tuple, at)) return false;
+      at += tuple.data[at] >> 1;
+    }
+    at = ((at + padding_mask) & ~uint32_t{padding_mask}) + bytes;
+    return true;
+  }
 };
 
 struct Shortcut {
@@ -26,30 +40,27 @@ struct Shortcut {
   uint16_t leg_count;  // 0 if there is no shortcut
   Leg legs[kMaxLegs];
 
+  static constexpr uint32_t kPlainStart = 24;
+
+  // Whether a tuple has that attribute, no NULLs, and no padding before its data.
+  static MILLRACE_SHARED bool is_plain(Bytes tuple, uint32_t attribute) {
+    const uint32_t stored = *reinterpret_cast<const uint16_t*>(tuple.data + 18) & 0x7FF;
+    return stored > attribute && (tuple.data[20] & 1) == 0 && tuple.data[22] == kPlainStart;
+  }
+
   // The stored bytes of attribute `to`, or 0 if the tuple is not of that kind, or the cursor is elsewhere.
   MILLRACE_SHARED Word follow(Bytes tuple, Cursor& cursor) const {
-    constexpr uint32_t kPlainStart = 24;
-    const uint32_t stored = *reinterpret_cast<const uint16_t*>(tuple.data + 18) & 0x7FF;
-    if (leg_count == 0 || stored <= to || (tuple.data[20] & 1) != 0 || tuple.data[22] != kPlainStart) return 0;
+    if (leg_count == 0 || !is_plain(tuple, to)) return 0;
     if (from != 0 && cursor >> 16 != from) return 0;
     uint32_t at = from == 0 ? kPlainStart : cursor & 0xFFFF;
     for (const Leg *leg = legs, *end = legs + leg_count; leg != end; ++leg) {
-      for (uint32_t left = leg->varlenas; left > 0; --left) {
-        if (!is_short_varlena(tuple, at)) return 0;
-        at += tuple.data[at] >> 1;
-      }
-      at = ((at + leg->padding_mask) & ~uint32_t{leg->padding_mask}) + leg->bytes;
+      if (!leg->pass(tuple, at)) return 0;
     }
     if (length < 0 && !is_short_varlena(tuple, at)) return 0;
     const uint32_t size = length < 0 ? tuple.data[at] >> 1 : length;
     if (at + size > tuple.size) return 0;
     cursor = cursor_at(to, at);
     return bytes_word(tuple.data + at, size);
-  }
-
- private:
-  static MILLRACE_SHARED bool is_short_varlena(Bytes tuple, uint32_t at) {
-    return at < tuple.size && (tuple.data[at] & 1) != 0 && tuple.data[at] != 1;
   }
 };
 

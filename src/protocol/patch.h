@@ -8,7 +8,7 @@ namespace millrace {
 struct Lineage {
   uint64_t tracking;   // of the table by the journal; 0 for a range that is valid only by the visibility map
   uint32_t version;    // the range has every change that was settled up to this epoch
-  uint32_t filled_at;  // its first version
+  uint32_t filled_at;  // its first version, or beside older writers the first epoch that covers its fill
 
   bool operator==(const Lineage&) const = default;
 };

@@ -201,6 +201,17 @@ def test_a_change_and_its_patch_during_a_fill(live, point):
     wait_until(lambda: live.scan().check().cached >= BLOCKS - 2, "the cache")
 
 
+@pytest.mark.parametrize("columns", ["{id,v}", "{v}"])
+def test_a_later_fill_with_as_many_rows_is_not_taken_for_the_same(live, columns):
+    """On releases where an update leaves the map's LSN alone, nothing else tells the two apart."""
+    with live.paused("closed") as run:
+        live.writer.execute(CHANGES["update"])
+        live.admin.execute("SELECT millrace_prewarm('t', %s)", [columns])
+    run.check(cached=0)
+    live.await_patch()
+    wait_until(lambda: live.scan().check().cached == BLOCKS, "the cache")
+
+
 @pytest.mark.parametrize("then", ["SELECT millrace_prewarm('t')", "DELETE FROM t WHERE id % 3 = 0"])
 def test_a_scan_keeps_the_ranges_that_it_began_with(live, then):
     live.writer.execute("DELETE FROM t WHERE id = 2")

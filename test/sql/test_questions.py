@@ -113,6 +113,14 @@ def test_too_many_inputs_leave_the_query_to_postgresql(db):
     assert "too many distinct" in db.compare("SELECT max(length(to_hex(v))) FROM many").excuse
 
 
+def test_many_rows_of_few_inputs_are_not_taken_for_many_inputs(db):
+    db.execute("CREATE TABLE few AS SELECT g % 3 AS v FROM generate_series(1, 100000) AS g")
+    make_visible(db, "few")
+    db.set({"millrace.force": "off", "millrace.chunk_size": "8MB"})
+    outcome, plan = db.traced("SELECT shout(v::text), count(*) FROM few GROUP BY 1")
+    assert len(outcome.rows) == 3 and plan.is_whole and plan.asked == 3, plan
+
+
 def test_beside_a_parallel_fallback(db):
     db.set(PARALLEL)
     assert db.compare("SELECT shout(note), count(*) FROM sales GROUP BY 1", QUERY).asked == 30

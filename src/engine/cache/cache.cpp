@@ -56,11 +56,12 @@ void Cache::Table::set_overlay(Range& range, std::shared_ptr<const Overlay> over
   range.overlay = std::move(overlay);
 }
 
-void Cache::Table::unpin(uint32_t first) {
+void Cache::Table::each_pin(uint32_t first, const std::function<void(std::shared_ptr<const Range>&)>& visit) {
   for (View* view : views) {
     Pins& pins = view->pins_;
     const auto found = std::ranges::lower_bound(pins.firsts, first);
-    if (found != pins.firsts.end() && *found == first) pins.ranges[found - pins.firsts.begin()].reset();
+    const auto place = found - pins.firsts.begin();
+    if (found != pins.firsts.end() && *found == first && pins.ranges[place]) visit(pins.ranges[place]);
   }
 }
 

@@ -34,7 +34,6 @@ class Cache {
  public:
   // What a range's new entries are made of.
   enum class Origin : uint8_t {
-    kQuietPages,  // all-visible at the range's LSN
     kPages,
     kLaterPages,  // than those that its rows came from
     kEntries,
@@ -109,7 +108,8 @@ class Cache {
   // For patches. `visit` is called under the lock.
   void each_range(TableId id, const std::function<void(const Range&)>& visit);
   std::optional<Range> range_for(TableId id, const RangePatch& patch);
-  Memory allocate_for_patch(size_t size);
+  // For a range whose rows are in that tier.
+  Memory allocate_for_patch(size_t size, Tier tier);
   void publish(TableId id, std::span<const Patched> results);
   std::mutex& patching() { return patching_; }
 
@@ -162,7 +162,8 @@ class Cache {
     uint32_t place_of(const ColumnKey& key);
     Range* range_for(const RangePatch& patch);
     void set_overlay(Range& range, std::shared_ptr<const Overlay> overlay);
-    void unpin(uint32_t first);
+    // For each scan that has pinned that range.
+    void each_pin(uint32_t first, const std::function<void(std::shared_ptr<const Range>&)>& visit);
   };
 
   // A column unused for this long gives way to any other, and a map page unchanged for this long is forgiven.
@@ -187,6 +188,7 @@ class Cache {
   std::vector<Victim> choose_victims(Tier tier, size_t size, Clock::time_point unused_since, bool spare_running);
   void replace(std::span<const Victim> victims);
   bool free_device(size_t size, Clock::time_point unused_since, bool spare_running);
+  bool drop_an_overlay();
   Memory allocate_on_device(size_t size, Clock::time_point unused_since);
   Memory allocate_on_host(size_t size, Clock::time_point unused_since);
 

@@ -184,8 +184,10 @@ class Filler {
       }
       wanted += count_ * uint64_t{64};
       larger_arena_.reset();
+      arena_allowance_.reset();
       larger_arena_ = cache_.allocate(wanted);
-      if (larger_arena_ && tier_of(larger_arena_) == Tier::kHost) larger_arena_ = worker_.fill.borrow(wanted);
+      if (larger_arena_ && tier_of(larger_arena_) == Tier::kHost)
+        arena_allowance_ = std::exchange(larger_arena_, worker_.fill.borrow(wanted));
       if (!larger_arena_) return false;
       first_pass_.arena = {larger_arena_.get(), wanted, first_pass_.arena.used};
       for (kernels::SurveyColumn& pass : passes.passes) pass.arena = first_pass_.arena;
@@ -281,6 +283,7 @@ class Filler {
   uint16_t* spare_lines_ = nullptr;
   Word* tuples_ = nullptr;
   Memory larger_arena_;
+  Memory arena_allowance_;  // holds the arena's place in the host tier, whose limit then bounds it
   std::vector<Move> moves_;
   kernels::SurveyColumn first_pass_{};
   kernels::Several<kernels::PackWords> packing_words_{};

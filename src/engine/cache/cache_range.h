@@ -17,9 +17,12 @@ struct RangeRows {
   std::vector<uint32_t> first_rows;  // for each block, and one more
 
   uint64_t serial = 0;
+  bool is_quiet = false;  // every block was all-visible at the LSN
 
+  // An update need not move the LSN, nor change a count.
   bool same_rows(const RangeRows& other) const {
-    return first == other.first && lsn == other.lsn && held == other.held && first_rows == other.first_rows;
+    return is_quiet && other.is_quiet && first == other.first && lsn == other.lsn && held == other.held &&
+           first_rows == other.first_rows;
   }
 
   bool holds(uint32_t block) const {
@@ -62,6 +65,7 @@ struct Overlay {
   Memory memory;
   const uint32_t* device_dead = nullptr;  // as bits
   const kernels::LooseRow* device_loose = nullptr;
+  bool is_on_device = false;  // some of its memory is, and not in the host's tier
 
   size_t bytes() const { return heap_bytes + memory.get_deleter().size; }
 };

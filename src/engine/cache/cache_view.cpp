@@ -202,10 +202,10 @@ std::optional<std::pair<Range, Cache::Origin>> Cache::View::admit(RangeRows& row
   const bool is_followed = terms.lineage.tracking != 0;
   if (table_->forgotten || (!is_followed && !has_settled(rows.first, rows.lsn)) || full_) return std::nullopt;
   newest_serial_ = rows.serial = ++cache_.serials_;
-  const bool is_quiet = terms.is_unsettled == 0 && rows.lsn != 0;
+  rows.is_quiet = terms.is_unsettled == 0 && rows.lsn != 0;
   const auto found = table_->ranges.find(rows.first);
   const Range* there = found != table_->ranges.end() ? &found->second : nullptr;
-  if (there != nullptr && (!is_quiet || there->widenings > 0 || !there->rows->same_rows(rows))) {
+  if (there != nullptr && (there->widenings > 0 || !there->rows->same_rows(rows))) {
     // A snapshot that is older than the range would leave blanks in rows that are still there.
     if (is_followed && there->lineage.tracking == terms.lineage.tracking &&
         terms.lineage.version < there->lineage.filled_at && !scan_.test.omits(Omission::kLaterPages))
@@ -216,7 +216,7 @@ std::optional<std::pair<Range, Cache::Origin>> Cache::View::admit(RangeRows& row
   Range range = in_program_order(there != nullptr ? *there : Range{});
   range.lineage = terms.lineage;
   range.overlay = nullptr;
-  return std::pair(std::move(range), is_quiet ? Origin::kQuietPages : Origin::kPages);
+  return std::pair(std::move(range), Origin::kPages);
 }
 
 // Null if the range is out of date.
@@ -238,7 +238,7 @@ Range* Cache::View::place_for(const Range& range, Origin origin) {
   if (other != table_->ranges.begin()) --other;
   while (other != table_->ranges.end() && other->first < rows.first + rows.count) {
     const RangeRows& theirs = *other->second.rows;
-    const bool is_same = origin == Origin::kQuietPages && other->second.widenings == 0 && theirs.same_rows(rows);
+    const bool is_same = other->second.widenings == 0 && theirs.same_rows(rows);
     other = theirs.first + theirs.count > rows.first && !is_same ? cache_.erase(*table_, other) : std::next(other);
   }
   Range& kept = table_->ranges[rows.first];

@@ -53,6 +53,7 @@ class Patcher {
       : cache_(cache),
         rows_(*range.rows),
         lines_(range.device_lines()),
+        tier_(tier_of(range.places->memory)),
         positions_(positions_per_block(block_size)),
         lane_(lane) {
     if (!range.overlay) {
@@ -61,6 +62,7 @@ class Patcher {
     }
     const Overlay& old = *range.overlay;
     *made_ = {old.gaps, old.dead, old.loose, old.heaps, old.heap_bytes, old.spare, {}};
+    made_->is_on_device = old.is_on_device;
   }
 
   // Null if the cache has no room. The lane must finish before it is used or freed.
@@ -73,7 +75,7 @@ class Patcher {
     Layout layout;
     const auto dead = layout.add<uint32_t>(rows_.first_rows.back() / 32 + 1);
     const auto loose = layout.add<kernels::LooseRow>(made_->loose.size());
-    made_->memory = cache_.allocate_for_patch(layout.size());
+    made_->memory = allocate(layout.size());
     if (!made_->memory) return nullptr;
     std::vector<uint8_t> image(layout.size());
     for (const uint32_t row : made_->dead) dead.in(image.data())[row / 32] |= 1U << row % 32;
@@ -109,12 +111,18 @@ class Patcher {
     return row;
   }
 
+  Memory allocate(size_t size) {
+    Memory memory = cache_.allocate_for_patch(size, tier_);
+    made_->is_on_device |= memory && tier_of(memory) == Tier::kDevice;
+    return memory;
+  }
+
   // Each heap is as large as all before it.
   bool make_room(size_t size) {
     constexpr size_t kLeastHeap = 4096;
     if (size <= made_->spare.size()) return true;
     size = std::max({size, kLeastHeap, made_->heap_bytes});
-    Memory heap = cache_.allocate_for_patch(size);
+    Memory heap = allocate(size);
     if (!heap) return false;
     made_->spare = {heap.get(), size};
     made_->heap_bytes += size;
@@ -146,6 +154,7 @@ class Patcher {
   Cache& cache_;
   const RangeRows& rows_;
   const uint16_t* lines_;
+  Tier tier_;
   uint32_t positions_;
   Lane& lane_;
   std::shared_ptr<Overlay> made_ = std::make_shared<Overlay>();

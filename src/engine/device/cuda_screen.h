@@ -55,6 +55,7 @@ class WarpScreen {
     uint32_t live = (1U << min((count - done + Warp::kSize - 1 - Warp::lane()) / Warp::kSize, kPerThread)) - 1;
     if (span.dead != nullptr) live = where(live, start, [&](uint32_t row) { return !span.is_dead(row); });
 
+    if (done + 2 * kStep <= count) prefetch(first + done + kStep);
     uint32_t fruitless = 0;
     for (uint32_t rest = to_make_; rest != 0 && Warp::any(live != 0); rest &= rest - 1) {
       const Test test = tests_[__ffs(static_cast<int>(rest)) - 1];
@@ -120,6 +121,18 @@ class WarpScreen {
     for (uint32_t k = 0; k < kPerThread; ++k)
       passed |= (words[k] >> (distances[k] + test.wanted.first_bit) % 32 & 1) << k;
     return passed;
+  }
+
+  // A step's codes for the first few tests, from memory into the L2 cache. Each has at most eight lines of it.
+  __device__ void prefetch(uint32_t first_row) const {
+    constexpr uint32_t kLineBytes = 128;
+    constexpr uint32_t kLines = kStep * sizeof(uint32_t) / kLineBytes;
+    if ((to_make_ >> Warp::lane() / kLines & 1) == 0) return;
+    const Test& test = tests_[Warp::lane() / kLines];
+    const uint32_t offset = Warp::lane() % kLines * kLineBytes;
+    if (offset < kStep * test.bits / 8)
+      asm volatile(
+          "prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(test.codes + first_row * test.bits / 8 + offset)));
   }
 
   static __device__ bool spares_little(uint32_t live, uint32_t passed) {

@@ -16,7 +16,9 @@ void find_shortcuts(kernels::LoadedProgram& program) {
     }
     if (instruction.op != Op::load) continue;
     const uint16_t attribute = program.columns[instruction.index].attribute;
-    program.shortcuts[instruction.index] = kernels::find_shortcut(program.attributes, previous, attribute);
+    // A column's first load is the one that most rows reach.
+    kernels::Shortcut& shortcut = program.shortcuts[instruction.index];
+    if (shortcut.leg_count == 0) shortcut = kernels::find_shortcut(program.attributes, previous, attribute);
     previous = attribute;
   }
 }

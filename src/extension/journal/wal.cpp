@@ -96,6 +96,8 @@ WalPoint point_by(XLogRecPtr (*on_a_primary)(), XLogRecPtr (*on_a_standby)(TimeL
   return point;
 }
 
+size_t header_bytes(XLogRecPtr page) { return page % wal_segment_size == 0 ? SizeOfXLogLongPHD : SizeOfXLogShortPHD; }
+
 }  // namespace
 
 WalPoint next_record() { return point_by(GetXLogInsertRecPtr, GetXLogReplayRecPtr); }
@@ -111,7 +113,7 @@ void write_all() {
   if (RecoveryInProgress()) return;
   const XLogRecPtr next = GetXLogInsertRecPtr();
   const XLogRecPtr page = next - next % XLOG_BLCKSZ;
-  write_up_to(next - page == (page % wal_segment_size == 0 ? SizeOfXLogLongPHD : SizeOfXLogShortPHD) ? page : next);
+  write_up_to(next - page == header_bytes(page) ? page : next);
 }
 
 std::optional<XLogRecPtr> read_wal(WalPoint from, WalPoint to, XLogRecPtr enough, void (*visit)(const Logged&, void*),
@@ -123,7 +125,8 @@ std::optional<XLogRecPtr> read_wal(WalPoint from, WalPoint to, XLogRecPtr enough
   routine.page_read = Pages::read;
   XLogReaderState* reader = XLogReaderAllocate(wal_segment_size, nullptr, &routine, &pages);
   if (reader == nullptr) return std::nullopt;
-  XLogBeginRead(reader, from.position);
+  // A record may end with its page. PostgreSQL 15 asserts that reading begins past the next one's header.
+  XLogBeginRead(reader, from.position + (from.position % XLOG_BLCKSZ == 0 ? header_bytes(from.position) : 0));
   XLogRecPtr reached = from.position;
   bool is_sound = true;
   for (char* complaint = nullptr; reached < std::min(to.position, enough); reached = reader->EndRecPtr) {

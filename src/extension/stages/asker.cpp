@@ -57,11 +57,11 @@ void Asker::begin(const Program& program, double rows, bool is_table) {
   verdict_ = Verdict::kDone;
 }
 
-// Among N rows of D equally likely values, about N * N / 2D repeat an earlier one.
+// Among N rows of D equally likely values, about N * N / 2D repeat an earlier one, as long as most do not.
 bool Asker::looks_too_varied(const ChunkResult& result) const {
   constexpr double kFairSample = 1000;
   const double rows = static_cast<double>(result.marked) - result.unlisted;
-  if (rows < kFairSample) return false;
+  if (rows < kFairSample || result.wanted < rows / 2) return false;
   const double by_repeats = rows * rows / (2 * std::max(rows - result.wanted, 1.0));
   const double by_rows =
       result.marked * source_rows_ / static_cast<double>(std::max<uint64_t>(result.scanned, result.marked));

@@ -164,6 +164,12 @@ void keep_up(Link& link, Relation relation, Duration& allowance) {
   PatchWriter writer(link, relation);
   for (RangeNote& range : ranges) {
     if (range.lineage.version >= task->epoch.number) continue;
+    // A snapshot that is older than the fill's may see rows that older writers, who have no entries, had removed by
+    // then.
+    if (range.lineage.filled_at > task->epoch.number) {
+      patched = std::min(patched, range.lineage.version);
+      continue;
+    }
     const bool is_patched = range.room > kWornOut && with_scratch_memory([&] {
                               const std::optional<Vec<uint32_t>> places = places_in(range, task->entries);
                               return places && writer.add(range, task->epoch.number, *places);
