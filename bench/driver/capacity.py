@@ -39,7 +39,7 @@ def measure_memory(server: Server, db: Session, queries: Sequence[Query]) -> dic
     """What the queries hold at most is sampled as they run once more, so it may miss a brief peak."""
     most = 0
     with ThreadPoolExecutor(1) as pool, server.connect() as watcher:
-        running = pool.submit(lambda: [db.execute(query.sql) for query in queries for _ in range(3)])
+        running = pool.submit(lambda: [measure(db, query, 3) for query in queries])
         while not running.done():
             most = max(most, int(watcher.value("SELECT query_bytes FROM pg_stat_millrace_device")))
         running.result()

@@ -69,7 +69,8 @@ class Load:
     def footprint(self):
         idle = "SELECT FROM pg_stat_millrace_device WHERE connections = 0 AND query_bytes = 0"
         wait_until(lambda: self.admin.rows(idle), "the engine to let go of every query")
-        cache = int(self.admin.value("SELECT host_cache_bytes + cache_bytes * (device = 'cpu')::int FROM pg_stat_millrace_device"))
+        on_host = "SELECT host_cache_bytes + cache_bytes * (device = 'cpu')::int FROM pg_stat_millrace_device"
+        cache = int(self.admin.value(on_host))
         backends = [reader.db.pid for reader in self.readers]
         return Footprint(
             round((private_bytes(self.engine) - cache) / MB, 1),

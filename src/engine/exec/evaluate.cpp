@@ -173,8 +173,8 @@ class ChunkRun {
     size_t most_spans = sources;
     if (!input_.ranges.empty()) input_.cached->each_run(0, input_.count, [&](uint32_t, uint32_t) { ++most_spans; });
     ScreenPlanner planner(program_.host(), work_);
-    std::vector<std::optional<uint32_t>> screens;
-    for (const Range& range : input_.ranges) screens.push_back(planner.plan_for(range));
+    std::vector<std::optional<uint32_t>> screens(input_.ranges.size());
+    for (size_t i = 0; i < screens.size(); ++i) screens[i] = planner.plan_for(input_.ranges[i]);
 
     Layout layout;
     const auto counters = layout.add<kernels::EvaluationCounters>(1);

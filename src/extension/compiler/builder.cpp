@@ -158,7 +158,8 @@ Value Builder::load(Column column, Value missing, Repr repr, Reading reading) {
 
 Value Builder::start_of(Value text, Word bytes) {
   if (!text || text.is_constant() || bytes <= 0 || bytes > kMaxBytes) return text;
-  Step step = steps_[text.id];
+  const Step& whole = steps_[text.id];
+  Step step = whole;
   if (step.op != Op::load || static_cast<Reading>(step.immediate) != Reading::kValue ||
       columns_[step.index].form != Form::kPayload || columns_[step.index].path != 0)
     return text;
