@@ -134,6 +134,7 @@ struct millrace_dma {
 /* Reads of a stacked disk, caught on their way down. */
 struct millrace_trace {
 	struct block_device *bdev;
+	unsigned long revision; /* of an array, when the trace began */
 	struct bio *held;
 	bool may_hold;
 	atomic_t pending;

@@ -60,8 +60,8 @@ enum millrace_block_status {
 	MILLRACE_BLOCK_COPIED = 2, /* in its frame of the host buffer */
 	MILLRACE_BLOCK_PAST_END = 3,
 	MILLRACE_BLOCK_UNMAPPED = 4,
-	MILLRACE_BLOCK_IO_ERROR = 5, /* its frames may be partly written */
-	MILLRACE_BLOCK_NO_MEMORY = 6, /* its frames may be partly written */
+	MILLRACE_BLOCK_IO_ERROR = 5, /* its frames may hold anything */
+	MILLRACE_BLOCK_NO_MEMORY = 6, /* its frames may hold anything */
 	MILLRACE_BLOCK_REFUSED = 7,
 };
 

@@ -13,6 +13,7 @@
 #include <linux/blk-cgroup.h>
 #include <linux/major.h>
 #include <linux/mm.h>
+#include <linux/sched/mm.h>
 #include <linux/sysfs.h>
 
 #include "millrace.h"
@@ -36,17 +37,37 @@ static bool is_stacked(struct gendisk *disk)
 	return !queue_is_mq(disk->queue) || strstarts(disk->disk_name, "dm-");
 }
 
+/* NULL unless @disk is an array. The caller puts it. */
+static struct kernfs_node *md_directory(struct gendisk *disk)
+{
+	if (!is_array(disk))
+		return NULL;
+	return sysfs_get_dirent(disk_to_dev(disk)->kobj.sd, "md");
+}
+
 /* Only the levels that mirror or have parity can resync, or be reshaped. */
 static bool is_redundant(struct gendisk *array)
 {
-	struct kernfs_node *md, *action = NULL;
+	struct kernfs_node *md = md_directory(array), *action = NULL;
 
-	md = sysfs_get_dirent(disk_to_dev(array)->kobj.sd, "md");
 	if (md)
 		action = sysfs_get_dirent(md, "sync_action");
 	sysfs_put(action);
 	sysfs_put(md);
 	return !md || action;
+}
+
+/*
+ * Grows whenever a file enters or leaves the array's directory, as sync_action
+ * does before a RAID0 is reshaped. So a change that was undone shows too.
+ */
+static unsigned long revision_of(struct gendisk *disk)
+{
+	struct kernfs_node *md = md_directory(disk);
+	unsigned long revision = md ? READ_ONCE(md->dir.rev) : 0;
+
+	sysfs_put(md);
+	return revision;
 }
 
 /* RAID0 takes no request larger than its chunk. A linear array has no chunk. */
@@ -170,6 +191,7 @@ void millrace_trace_begin(struct millrace_trace *trace,
 			  struct block_device *bdev)
 {
 	trace->bdev = bdev;
+	trace->revision = revision_of(bdev->bd_disk);
 	trace->held = NULL;
 	trace->may_hold = false;
 	atomic_set(&trace->pending, 1);
@@ -283,8 +305,7 @@ int millrace_trace_follow(struct millrace_trace *trace,
 /* Returns whether the places that it gave have been right all along. */
 bool millrace_trace_end(struct millrace_trace *trace)
 {
-	struct gendisk *disk = trace->bdev->bd_disk;
-	bool stayed = !is_array(disk) || !is_redundant(disk);
+	bool stayed = revision_of(trace->bdev->bd_disk) == trace->revision;
 
 	if (trace->held)
 		let_go(trace->held);

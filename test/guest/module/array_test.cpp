@@ -67,7 +67,19 @@ class Stack : public MidDma {
   }
 };
 
-class Raid0 : public Stack {};
+class Raid0 : public Stack {
+ protected:
+  // For a job of one batch, after a change of level.
+  void ExpectAwaitedOrFailed(Job& job, File& file) {
+    if (KernelSince(6, 6)) {
+      EXPECT_EQ(ArrivedCount(job), job.blocks.size()) << "md did not wait for the DMA";
+      ExpectWhole(job, file);
+    } else {
+      ASSERT_EQ(client_.Wait(job), 0);
+      EXPECT_EQ(job.statuses, Statuses(job.blocks.size(), MILLRACE_BLOCK_IO_ERROR));
+    }
+  }
+};
 
 TEST_F(Raid0, EveryMemberDelivers) {
   const Array array("-l 0 -c 64", Devices({"member0", "member1", "member2"}));
@@ -197,14 +209,24 @@ TEST_F(Raid0, AReshapeBeginsInMidRead) {
   File file(Mount::kPath, 2 * kSlowFileSize);
   Job job = Start(file.fd(), Sequence(0, 150, 2));
   WriteAttribute("/sys/block/md0/md/level", "raid4");
-  if (KernelSince(6, 6)) {
-    EXPECT_EQ(ArrivedCount(job), job.blocks.size()) << "md did not wait for the DMA";
-    ExpectWhole(job, file);
-  } else {
-    ASSERT_EQ(client_.Wait(job), 0);
-    EXPECT_EQ(job.statuses, Statuses(job.blocks.size(), MILLRACE_BLOCK_IO_ERROR));
-  }
+  ExpectAwaitedOrFailed(job, file);
   ExpectRefused(file.fd(), MILLRACE_REFUSED_RAID_LEVEL);
+}
+
+// By the end of the batch the array is a RAID0 again, and might have been reshaped meanwhile.
+TEST_F(Raid0, TheLevelChangesAndChangesBackInMidRead) {
+  const Array array("-l 0 -c 64", Devices({"throttled", "throttled2"}));
+  const Mount mount(kArrayDevice, kPlainFs);
+  File file(Mount::kPath, 2 * kSlowFileSize);
+  Job job = Start(file.fd(), Sequence(0, 150, 2));
+  WriteAttribute("/sys/block/md0/md/level", "raid4");
+  ASSERT_TRUE(Eventually([] { return std::system("echo raid0 2>/dev/null >/sys/block/md0/md/level") == 0; }));
+  if (!KernelSince(6, 6)) {
+    ASSERT_LT(ArrivedCount(job), job.blocks.size()) << "the batch ended too soon";
+  }
+  ExpectAwaitedOrFailed(job, file);
+  region_.Clear();
+  ExpectDma(file, region_, Sequence(0, 16));
 }
 
 TEST_F(Raid0, ReadsAreRightThroughoutAReshape) {
