@@ -29,7 +29,11 @@ enum class Omission : uint8_t {
   kTracking,
   kFilledAt,
   kWalBracket,
-  kLaterPages
+  kLaterPages,
+  kQuietFills,
+  kOwnXid,
+  kNewFiles,
+  kOtherRecords
 };
 
 enum class Fault : uint8_t { kNone, kDeviceError, kDeviceMemory, kReadError, kShortRead, kHang };

@@ -3,7 +3,9 @@
 import os
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+
+import pytest
 
 from harness.cluster import wait_until
 from harness.session import Session
@@ -21,17 +23,28 @@ SETTINGS = {
 }
 
 
+def without(safeguard: str) -> pytest.MarkDecorator:
+    return pytest.mark.parametrize("omission", ["none", safeguard])
+
+
+def judge(run: Run, omission: str, **counters: int) -> None:
+    assert run.check(**counters) if omission == "none" else run.wrong_rows
+
+
 @contextmanager
-def stopped(db: Session, backend_type: str) -> Iterator[None]:
-    """It is stopped while it sleeps, and so holds no lock."""
-    asleep = "SELECT pid FROM pg_stat_activity WHERE backend_type = %s AND wait_event_type = 'Activity'"
-    wait_until(lambda: db.rows(asleep, [backend_type]), f"the {backend_type} to sleep")
-    pid = int(db.value("SELECT pid FROM pg_stat_activity WHERE backend_type = %s", [backend_type]))
+def suspended(pid: int) -> Iterator[None]:
     os.kill(pid, signal.SIGSTOP)
     try:
         yield
     finally:
         os.kill(pid, signal.SIGCONT)
+
+
+def stopped(db: Session, backend_type: str) -> AbstractContextManager[None]:
+    """It is stopped while it sleeps, and so holds no lock."""
+    asleep = "SELECT pid FROM pg_stat_activity WHERE backend_type = %s AND wait_event_type = 'Activity'"
+    wait_until(lambda: db.rows(asleep, [backend_type]), f"the {backend_type} to sleep")
+    return suspended(int(db.value("SELECT pid FROM pg_stat_activity WHERE backend_type = %s", [backend_type])))
 
 
 class Live(Race):
@@ -61,6 +74,9 @@ class Live(Race):
                   WHERE relid = %s::regclass AND followed AND pending = 0 AND j.lag_bytes = 0"""
         with self.connect() as watcher:
             wait_until(lambda: self.write_wal() and watcher.rows(done, [table]), "a patch")
+
+    def await_follower(self) -> None:
+        wait_until(lambda: not self.admin.rows("SELECT FROM pg_stat_millrace_journal WHERE lag_bytes > 0"), "the WAL")
 
     def write_wal(self) -> str:
         """Returns when the reader's server has all of it, without the switch of segments that catch_up() makes."""

@@ -1,13 +1,17 @@
 """Each kind of change, before its patch and after it."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from harness.cluster import wait_until
 from harness.plan import QUERY
-from harness.session import PARALLEL, WHOLE
+from harness.session import FORCED, PARALLEL, WHOLE, Session
+from journal.staging import judge, suspended, without
 from races.staging import BLOCKS, CHANGES, ON_TARGET, ROWS, TARGET, TOTALS
 
 FIRST = f"ctid = '({TARGET},1)'"
+FRESH_ROWS = "SELECT fresh_rows FROM pg_stat_millrace_journal_tables WHERE relid = 't'::regclass"
 UPSERT = "INSERT INTO t VALUES ({}, 3, repeat('n', 200)) ON CONFLICT (id) DO UPDATE SET v = t.v + 1"
 
 
@@ -29,7 +33,9 @@ def test_a_change_costs_its_block_and_then_nothing(live, change):
     with live.halted("keeper"):
         live.writer.execute(change)
         live.write_wal()
-        assert live.served(but=1).plan.fresh == int(live.admin.value(f"SELECT count(*) FROM t WHERE {ON_TARGET}"))
+        fresh = live.served(but=1).plan.fresh
+        assert fresh == int(live.admin.value(f"SELECT count(*) FROM t WHERE {ON_TARGET}"))
+    assert int(live.admin.value(FRESH_ROWS)) == fresh
     live.await_patch()
     assert live.served().plan.fresh == 0
     live.vacuum()
@@ -134,12 +140,39 @@ def test_an_end_that_is_truncated_and_grows_again(live):
     live.vacuum()
     assert live.admin.blocks("t") == BLOCKS - 1
     live.scan().check()
-    with live.writer.connection.cursor().copy("COPY t FROM STDIN") as copy:
-        copy.write("".join(f"{n}\t1\t{n:<200}\n" for n in range(5000, 5010)))
-    live.scan().check()
+    with live.halted("keeper"):
+        copy_rows(live.writer, 10)
+        assert live.admin.blocks("t") == BLOCKS
+        assert 0 < live.scan().check().cached < BLOCKS
     live.await_patch()
     live.scan().check()
     live.served()
+
+
+def copy_rows(db, count):
+    with db.connection.cursor().copy("COPY t FROM STDIN") as copy:
+        copy.write("".join(f"{n}\t1\t{n:<200}\n" for n in range(5000, 5000 + count)))
+
+
+def test_a_copy_into_unused_lines(live):
+    live.fill()
+    with live.halted("keeper"):
+        copy_rows(live.writer, 3)
+        live.served(but=1)
+    live.await_patch()
+    live.served()
+
+
+def test_a_row_that_ends_inside_a_multixact(live):
+    live.fill()
+    with live.halted("keeper"):
+        live.writer.execute(f"BEGIN; SELECT FROM t WHERE {FIRST} FOR KEY SHARE")
+        live.admin.execute(f"BEGIN; SELECT FROM t WHERE {FIRST} FOR KEY SHARE")
+        live.writer.execute(f"SAVEPOINT s; {CHANGES['update']}; COMMIT")
+        live.served(but=1)
+    live.await_patch()
+    live.served()
+    live.admin.execute("COMMIT")
 
 
 def test_rows_that_are_appended_get_cached(live):
@@ -150,31 +183,47 @@ def test_rows_that_are_appended_get_cached(live):
     live.served()
 
 
+@pytest.mark.parametrize(("reader", "omission"), [("follower", "none"), ("scan", "none"), ("scan", "new_files")])
+def test_a_database_that_moves_away_and_back(live_on, reader, omission):
+    """`reader` is who finds that in the WAL. A running engine might notice that the table's file is gone."""
+    live = live_on({})
+    cluster = live.reader.cluster
+    cluster.psql("CREATE TABLESPACE away LOCATION :'place'", place=str(cluster.make_directory(cluster.directory / "a")))
+    cluster.create_database("mobile")
+    cluster.psql("CREATE TABLE t AS SELECT generate_series(1, 999) AS n; SELECT millrace_prewarm('t')", "mobile")
+    live.await_follower()
+    with live.halted("follower") if reader == "scan" else nullcontext():
+        with suspended(cluster.engine_pid()):
+            cluster.psql("ALTER DATABASE mobile SET TABLESPACE away")
+            cluster.psql("SET millrace.enabled = off; DELETE FROM t WHERE n > 3", "mobile")
+            cluster.psql("ALTER DATABASE mobile SET TABLESPACE pg_default")
+        if reader == "follower":
+            live.await_follower()
+        with Session(cluster, {**FORCED, "millrace.test_omit": omission}, database="mobile") as db:
+            live.read_on(db)
+            judge(live.scan("SELECT sum(n) FROM t"), omission, cached=0)
+
+
 def test_a_table_that_moves_away_and_back(live_on):
     live = live_on({})
     cluster = live.reader.cluster
-    place = cluster.make_directory(cluster.directory / "away")
-    cluster.psql("CREATE TABLESPACE away LOCATION :'place'", place=str(place))
-    cluster.create_database("mobile")
-    query = "SET millrace.force = on; SELECT sum(n) FROM t"
-    cluster.psql("CREATE TABLE t AS SELECT generate_series(1, 999) AS n; SELECT millrace_prewarm('t')", "mobile")
-    cluster.psql("ALTER DATABASE mobile SET TABLESPACE away")
-    cluster.psql("DELETE FROM t WHERE n > 3", "mobile")
-    cluster.psql("ALTER DATABASE mobile SET TABLESPACE pg_default")
-    assert cluster.psql(query, "mobile") == "6"
-
+    cluster.psql("CREATE TABLESPACE away LOCATION :'place'", place=str(cluster.make_directory(cluster.directory / "a")))
     live.fill()
     live.admin.execute(f"ALTER TABLE t SET TABLESPACE away; {CHANGES['delete']}")
     live.admin.execute("ALTER TABLE t SET TABLESPACE pg_default")
     live.fill()
 
 
-def test_a_change_that_is_logged_as_a_page(live):
-    live.admin.execute("CREATE EXTENSION pg_surgery")
+@without("other_records")
+def test_a_change_that_is_logged_as_a_page(live, omission):
+    live.admin.execute("DROP EXTENSION IF EXISTS pg_surgery; CREATE EXTENSION pg_surgery")
+    live.writer.execute(CHANGES["insert"])
     live.fill()
-    live.admin.execute(f"SELECT heap_force_kill('t', ARRAY['({TARGET},1)']::tid[])")
-    live.write_wal()
-    live.scan().check()
+    live.omit(omission)
+    with live.halted("follower"):
+        live.admin.execute(f"SELECT heap_force_kill('t', ARRAY['({TARGET},1)']::tid[])")
+        live.write_wal()
+        judge(live.scan(), omission, cached=BLOCKS - 1)
     live.await_patch()
     live.served()
 
@@ -207,3 +256,14 @@ def test_workers_share_a_patched_table(live):
     live.writer.execute(CHANGES["update"])
     live.await_patch()
     assert live.served(TOTALS).plan.workers > 0
+
+
+def test_a_tail_that_begins_with_a_segment_of_the_wal(live):
+    live.fill()
+    live.admin.execute("SELECT pg_switch_wal()")
+    live.await_follower()
+    with live.halted("follower"):
+        live.writer.execute(CHANGES["update"])
+        live.served(but=1)
+    live.await_patch()
+    live.served()

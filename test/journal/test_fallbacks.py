@@ -45,7 +45,8 @@ def test_the_follower_is_killed(live):
     live.admin.execute(f"SELECT pg_terminate_backend(pid, 5000) {WORKER.format('follower')}")
     live.served()
     live.writer.execute(CHANGES["update"])
-    assert live.scan().check().journal_fallback
+    reason = live.scan().check().journal_fallback
+    assert "not running" in reason or "has missed" in reason
     recovers(live)
 
 
@@ -162,6 +163,19 @@ def test_a_keeper_leaves_a_database_that_is_wanted(cluster):
         db.execute("DELETE FROM t WHERE n = 1")
         wait_until(lambda: db.rows(f"SELECT {WORKER.format('keeper')} AND datname = 'busy'"), "a keeper")
     cluster.psql("SET statement_timeout = '3s'; CREATE DATABASE copied TEMPLATE busy; DROP DATABASE busy")
+
+
+def test_a_keeper_ignores_transaction_timeout(live_on):
+    live = live_on({})
+    if not live.admin.rows("SELECT FROM pg_settings WHERE name = 'transaction_timeout'"):
+        pytest.skip("transaction_timeout came with PostgreSQL 17")
+    live.grow(1000, 30000)
+    live.fill()
+    live.admin.execute(f"ALTER DATABASE {live.admin.value('SELECT current_database()')} SET transaction_timeout = 1")
+    live.writer.execute("DELETE FROM t WHERE id % 5 = 0")
+    patched = "SELECT FROM pg_stat_millrace_journal_tables WHERE relname = 't' AND pending = 0 AND bytes > 0"
+    wait_until(lambda: live.admin.rows(patched), "a patch")
+    assert "transaction timeout" not in live.reader.cluster.log()
 
 
 def test_an_owner_may_drop_a_database_by_force(cluster):

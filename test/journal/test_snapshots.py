@@ -7,16 +7,8 @@ import pytest
 from harness.cluster import wait_until
 from harness.pause import PAUSES, PausedScan
 from harness.session import PARALLEL
-from journal.staging import stopped
+from journal.staging import judge, stopped, without
 from races.staging import BLOCKS, CHANGES, ROWS, TARGET, TOTALS
-
-
-def without(safeguard):
-    return pytest.mark.parametrize("omission", ["none", safeguard])
-
-
-def judge(run, omission, **counters):
-    assert run.check(**counters) if omission == "none" else run.wrong_rows
 
 
 @without("tail")
@@ -65,6 +57,26 @@ def test_a_fill_by_a_transaction_that_has_written(live, end):
     live.scan().check()
     live.await_patch()
     live.served()
+
+
+@without("older_writers")
+def test_a_writer_that_begins_the_tracking_itself(live, omission):
+    live.omit(omission)
+    live.reader.execute(f"BEGIN; {CHANGES['update']}")
+    live.scan().check(cached=0)
+    live.reader.execute("ROLLBACK")
+    judge(live.scan(), omission, cached=BLOCKS - 1)
+
+
+@without("own_xid")
+def test_an_asynchronous_commit_by_the_maker_of_the_epoch(live, omission):
+    live.omit(omission)
+    with live.halted("follower"), stopped(live.admin, "walwriter"):
+        live.reader.execute("BEGIN; SET LOCAL synchronous_commit = off; SELECT txid_current()")
+        live.admin.execute("SELECT txid_current()")
+        live.scan().check(cached=0)
+        live.reader.execute(f"{CHANGES['update']}; COMMIT")
+        judge(live.scan(), omission, cached=BLOCKS - 1)
 
 
 @without("older_writers")
@@ -210,6 +222,19 @@ def test_a_later_fill_with_as_many_rows_is_not_taken_for_the_same(live, columns)
     run.check(cached=0)
     live.await_patch()
     wait_until(lambda: live.scan().check().cached == BLOCKS, "the cache")
+
+
+@without("quiet_fills")
+def test_two_fills_of_a_block_that_keeps_changing(live, omission):
+    """Its bit is clear already, so the second update moves the map's LSN on no release."""
+    update = "UPDATE t SET v = v + 1 WHERE id = 1"
+    live.writer.execute(update)
+    live.omit(omission)
+    live.admin.set({"millrace.test_omit": omission})
+    with live.paused("sampled", block=0) as run:
+        live.writer.execute(update)
+        live.admin.execute("SELECT millrace_prewarm('t')")
+    judge(run, omission, cached=0)
 
 
 @pytest.mark.parametrize("then", ["SELECT millrace_prewarm('t')", "DELETE FROM t WHERE id % 3 = 0"])

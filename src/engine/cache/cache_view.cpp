@@ -202,7 +202,7 @@ std::optional<std::pair<Range, Cache::Origin>> Cache::View::admit(RangeRows& row
   const bool is_followed = terms.lineage.tracking != 0;
   if (table_->forgotten || (!is_followed && !has_settled(rows.first, rows.lsn)) || full_) return std::nullopt;
   newest_serial_ = rows.serial = ++cache_.serials_;
-  rows.is_quiet = terms.is_unsettled == 0 && rows.lsn != 0;
+  rows.is_quiet = (terms.is_unsettled == 0 && rows.lsn != 0) || scan_.test.omits(Omission::kQuietFills);
   const auto found = table_->ranges.find(rows.first);
   const Range* there = found != table_->ranges.end() ? &found->second : nullptr;
   if (there != nullptr && (there->widenings > 0 || !there->rows->same_rows(rows))) {

@@ -51,7 +51,7 @@ Moment Moment::of(Snapshot snapshot) {
   std::ranges::for_each(snapshot->takenDuringRecovery ? std::span(snapshot->subxip, snapshot->subxcnt)
                                                       : std::span(snapshot->xip, snapshot->xcnt),
                         add);
-  add(GetTopTransactionIdIfAny());
+  if (!settings::test_orders().omits(Omission::kOwnXid)) add(GetTopTransactionIdIfAny());
   std::ranges::sort(running);
   running.truncate(std::ranges::unique(running).begin() - running.begin());
   return {widen(snapshot->xmin), widen(snapshot->xmax), running};

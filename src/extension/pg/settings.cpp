@@ -66,9 +66,10 @@ bool check_memory_limit(int* kilobytes, void** /*extra*/, GucSource /*source*/) 
 
 void define_for_tests() {
   static constexpr auto kPauses = choices({"nowhere", "sampled", "probed", "read", "closed", "mid_page"});
-  static constexpr auto kOmissions = choices({"none", "flag_check", "bit_check", "lsn_check", "probe", "gate",
-                                              "cache_lsn_check", "commit_flush", "own_flush", "tail", "older_writers",
-                                              "cover", "floor", "tracking", "filled_at", "wal_bracket", "later_pages"});
+  static constexpr auto kOmissions =
+      choices({"none",         "flag_check",  "bit_check",   "lsn_check",     "probe",   "gate",      "cache_lsn_check",
+               "commit_flush", "own_flush",   "tail",        "older_writers", "cover",   "floor",     "tracking",
+               "filled_at",    "wal_bracket", "later_pages", "quiet_fills",   "own_xid", "new_files", "other_records"});
   static constexpr auto kFaults =
       choices({"none", "device_error", "device_memory", "read_error", "short_read", "hang"});
   constexpr int kFlags = GUC_NOT_IN_SAMPLE | GUC_NO_SHOW_ALL;

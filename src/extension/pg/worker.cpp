@@ -37,6 +37,8 @@ void connect_worker(Oid database) {
   BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
   SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
   SetConfigOption("millrace.use_cache", "on", PGC_SUSET, PGC_S_OVERRIDE);
+  // It is meant for clients, and autovacuum ignores it too.
+  if (PG_VERSION_NUM >= 170000) SetConfigOption("transaction_timeout", "0", PGC_SUSET, PGC_S_OVERRIDE);
   if (!OidIsValid(database)) return;
   // This decides only who may end the process, as DROP DATABASE WITH (FORCE) does.
   StartTransactionCommand();

@@ -57,6 +57,9 @@ std::optional<std::span<const Logged>> Catchup::tail_of(TableId table) {
   if (!has_tail_) {
     const auto keep = [&](const Logged& each) {
       const Change& change = each.change;
+      if (omits(change.kind == Change::Kind::kRows ? Omission::kOtherRecords : Omission::kNewFiles) &&
+          change.last_line == Change::kLastLine)
+        return;
       if (change.kind == Change::Kind::kDatabase) {
         for (const TableId ours : tables_) {
           if (change.ends(ours)) tail_.add({{Change::Kind::kFile, ours}, each.xid, each.position});
