@@ -53,6 +53,14 @@ def test_by_every_route(db, sql):
     assert all(plan.is_whole and plan.asked > 0 for plan in compare_routes(db, sql, QUERY, "sales"))
 
 
+def test_a_long_list_is_asked_about_chunk_after_chunk(db):
+    db.set({"millrace.chunk_size": "8kB"})
+    values = ", ".join(f"'0/{n}'" for n in range(40))
+    sql = f"SELECT k, count(*) FROM words WHERE '0/0'::pg_lsn + id NOT IN ({values}) GROUP BY 1"
+    plan = db.compare(sql, QUERY)
+    assert plan.is_whole and plan.asked > 1000
+
+
 @pytest.mark.parametrize("use_cache", ["off", "on"])
 def test_each_input_that_a_row_reaches_is_evaluated_once(db, use_cache):
     db.set({"millrace.use_cache": use_cache, "millrace.chunk_size": "64kB"})

@@ -156,7 +156,8 @@ bool Asker::evaluate(uint32_t number, std::span<Keys> rows) {
   bool by_value = false;
   get_typlenbyval(exprType(as_node(progress.evaluator->expr)), &length, &by_value);
 
-  ExprContext* context = CreateStandaloneExprContext();
+  // The evaluator keeps things in the memory that this is made in, as a long IN list does its hash table.
+  ExprContext* context = within(memory_, [] { return CreateStandaloneExprContext(); });
   MemoryContext memory = CurrentMemoryContext;
   Vec<NullableDatum> ranked;
   for (Keys& row : rows) {
