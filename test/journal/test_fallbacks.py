@@ -1,5 +1,7 @@
 """When the journal cannot help, scans go by the visibility map, say why, and recover. It holds nothing back."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from harness.cluster import wait_until
@@ -75,6 +77,16 @@ def test_a_range_that_cannot_be_filled_again_is_given_up(live, chunk_size):
         live.vacuum()
     live.await_patch()
     recovers(live)
+
+
+def test_prewarm_waits_for_a_follower_that_is_behind(live):
+    live.fill()
+    waiting = "SELECT FROM pg_stat_activity WHERE wait_event = 'Extension' AND query LIKE 'SELECT millrace_prewarm%'"
+    with ThreadPoolExecutor() as pool, live.halted("follower"):
+        live.writer.execute("CREATE TABLE loaded AS SELECT repeat('x', 1000) FROM generate_series(1, 7000)")
+        cached = pool.submit(live.writer.value, "SELECT millrace_prewarm('loaded')")
+        wait_until(lambda: live.admin.rows(waiting), "the wait")
+    assert int(cached.result()) == live.admin.blocks("loaded")
 
 
 def test_the_wal_is_recycled_beneath_the_follower(live_on):

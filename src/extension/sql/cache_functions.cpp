@@ -4,6 +4,7 @@
 #include "extension/pg/pool.h"
 #include "extension/pg/set_result.h"
 #include "extension/scan/router.h"
+#include "extension/upkeep/follower.h"
 #include "protocol/board.h"
 
 extern "C" {
@@ -100,6 +101,8 @@ List* column_names(Oid table, ArrayType* array) {
 int64 prewarm(Oid table, ArrayType* columns) {
   check_table(table);
   const List* names = columns != nullptr ? column_names(table, columns) : NIL;
+  // Straight after a load it may be behind, and then only all-visible blocks would be cached.
+  journal::await_follower();
   for_each_leaf(table, [&](Link& link, Relation leaf) {
     return in_batches(leaf, names, [&](const Bitmapset* some) {
       return fill_cache(link, leaf, {some, true, true}).cached;

@@ -10,6 +10,7 @@ extern "C" {
 #include "access/subtrans.h"
 #include "access/xact.h"
 #include "miscadmin.h"
+#include "pgstat.h"
 #include "storage/ipc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -124,6 +125,22 @@ void announce(Latch* latch) {
 }
 
 }  // namespace
+
+void await_follower() {
+  constexpr XLogRecPtr kShortLag = 1 << 20;
+  constexpr int kNapMilliseconds = 5;
+  constexpr int kMostNaps = 2000;
+  const auto is_behind = [](const Journal& journal) {
+    if (journal.follower == nullptr || journal.followed() == 0) return false;
+    SetLatch(journal.follower);
+    return journal.position.position + kShortLag < written_end().position;
+  };
+  for (int naps = 0; is_on() && naps < kMostNaps && with_journal(LW_SHARED, is_behind); ++naps) {
+    WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, kNapMilliseconds, PG_WAIT_EXTENSION);
+    ResetLatch(MyLatch);
+    CHECK_FOR_INTERRUPTS();
+  }
+}
 
 void register_follower() {
   if (settings::journal_size == 0) return;

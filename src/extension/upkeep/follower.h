@@ -4,5 +4,7 @@
 namespace millrace::journal {
 
 void register_follower();
+// For up to 10 s, until it has read nearly all of the WAL.
+void await_follower();
 
 }  // namespace millrace::journal
