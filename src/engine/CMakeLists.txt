@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp)
 list(FILTER sources EXCLUDE REGEX "^device/")
-set(cpu_sources device/batch_sums.cpp device/cpu.cpp device/screen.cpp device/simd.cpp)
+set(cpu_sources device/batch_like.cpp device/batch_sums.cpp device/cpu.cpp device/screen.cpp device/simd.cpp)
 add_library(engine STATIC ${sources} ${cpu_sources})
 millrace_part(engine protocol kernels engine)
 target_include_directories(engine PRIVATE ${PROJECT_SOURCE_DIR}/kmod)

@@ -22,10 +22,7 @@ struct CachedSpan {
   uint32_t end;
   uint32_t rows_before;            // in earlier spans, each rounded up to kSpanAlignment
   const uint32_t* dead = nullptr;  // if not null, a bit for each row of the range that a patch has replaced
-
   const ScreenPlan* screen = nullptr;
-
-  MILLRACE_SHARED bool is_dead(uint32_t row) const { return (dead[row / 32] >> row % 32 & 1) != 0; }
 };
 
 inline constexpr uint32_t kSpanAlignment = 128;

@@ -40,6 +40,9 @@ struct ListRows {
   MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
     for (uint32_t i = begin; i < end; ++i) {
       const Page page{pages[i].data, block_size};
+#ifndef __CUDA_ARCH__
+      if (i + 1 < end) prefetch_lines(pages[i + 1].data);
+#endif
       uint32_t row = first_rows[pages[i].block];
       const uint32_t end_row = first_rows[pages[i].block + 1];
       for (; blank != 0 && row < end_row; ++row) {
@@ -101,13 +104,16 @@ struct SurveyColumn {
   Survey* survey;
 
   MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
-#ifndef __CUDA_ARCH__
-    if (tuples != nullptr && !is_bytes) return run_plainly(begin, end);
+#ifdef __CUDA_ARCH__
+    for (uint32_t row = begin; row < end; ++row) values[row] = decode(row, arena);
+#else
+    decode_plainly(begin, end);
+    if (!is_bytes) return survey_words(begin, end);
     // Rows come in order here. If hardly any has repeated another, the rest are not worth hashing.
     if (const uint32_t values = survey->values; values >= 2048 && survey->entries > values - values / 128)
       survey->entries = distinct.capacity + 1;
 #endif
-    run(begin, end);
+    survey_values(begin, end);
   }
 
  private:
@@ -125,29 +131,36 @@ struct SurveyColumn {
     }
   };
 
-  void run_plainly(uint32_t begin, uint32_t end) const {
-    for (uint32_t first = begin; first < end; first += PlainColumn::kMostRows) {
+  void decode_plainly(uint32_t begin, uint32_t end) const {
+    for (uint32_t row = begin; tuples == nullptr && row < end; ++row) values[row] = decode(row, arena);
+    for (uint32_t first = begin; tuples != nullptr && first < end; first += PlainColumn::kMostRows) {
       PlainColumn(column, shortcut)
           .decode(FirstRows{std::min(end - first, PlainColumn::kMostRows)}, {tuples + first, count - first},
                   cursors + first, values + first,
                   [&](uint32_t row) { values[first + row] = decode(first + row, arena); });
     }
+  }
+
+  void survey_words(uint32_t begin, uint32_t end) const {
     Word least = INT64_MAX;
     Word greatest = INT64_MIN;
+    uint64_t nulls = 0, unfits = 0;
+    // No branches, so that the compiler makes vector instructions of it.
     for (const Word value : std::span(values + begin, end - begin)) {
-      if (is_special(value)) [[unlikely]] {
-        (value == kNull ? survey->null : survey->unfit) = 1;
-      } else {
-        least = std::min(least, value);
-        greatest = std::max(greatest, value);
-      }
+      const Word special = -Word{is_special(value)};
+      least = std::min(least, (value & ~special) | (INT64_MAX & special));
+      greatest = std::max(greatest, (value & ~special) | (INT64_MIN & special));
+      nulls |= value == kNull;
+      unfits |= is_poison(value);
     }
+    survey->null |= nulls;
+    survey->unfit |= unfits;
     if (least > greatest) return;
     survey->extremes.include(least);
     survey->extremes.include(greatest);
   }
 
-  MILLRACE_SHARED void run(uint32_t begin, uint32_t end) const {
+  MILLRACE_SHARED void survey_values(uint32_t begin, uint32_t end) const {
     Extremes seen{};
     uint64_t bytes = 0;
     [[maybe_unused]] uint32_t entered = 0;
@@ -155,7 +168,7 @@ struct SurveyColumn {
     bool null = false;
     const SurveyColumn self = *this;
     for (uint32_t row = begin; row < end; ++row) {
-      const Word value = self.values[row] = self.decode(row, arena);
+      const Word value = self.values[row];
       if (is_special(value)) {
         (value == kNull ? null : unfit) = true;
       } else if (self.is_bytes) {
@@ -244,7 +257,7 @@ struct PackWords {
     if (bits > CachedColumn::kMostCodeBits) {
       self.write_whole<Word>(begin, end, [&](uint32_t row) { return self.values[row]; });
     } else if (distinct.bucket_count == 0) {
-      self.write(begin, end, [&](uint32_t row) -> uint32_t {
+      self.write(begin, end, [&](size_t row) -> uint32_t {
         const Word value = self.values[row];
         return is_special(value) ? ~(value - kNull) : value - self.base;
       });
@@ -260,7 +273,8 @@ struct PackWords {
  private:
   template <class Unit, class Code>
   MILLRACE_SHARED void write_whole(uint32_t begin, uint32_t end, Code code) const {
-    for (uint32_t row = begin; row < end; ++row) reinterpret_cast<Unit*>(codes)[row] = code(row);
+    Unit* __restrict to = reinterpret_cast<Unit*>(codes);
+    for (size_t row = begin; row < end; ++row) to[row] = code(row);
   }
 
   template <class Code>

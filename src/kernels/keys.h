@@ -17,11 +17,9 @@ MILLRACE_SHARED uint64_t mix(uint64_t hash, uint64_t value) {
 MILLRACE_SHARED uint32_t finish(uint64_t hash) { return (hash * 0xBF58'476D'1CE4'E5B9) >> 32; }
 
 MILLRACE_SHARED uint64_t mix_bytes(uint64_t hash, Bytes bytes) {
-  uint32_t i = 0;
-  for (; i + 8 <= bytes.size; i += 8) hash = mix(hash, eight_bytes(bytes.data + i));
-  uint64_t tail = bytes.size;
-  for (; i < bytes.size; ++i) tail = tail << 8 | bytes.data[i];
-  return mix(hash, tail);
+  hash = mix(hash, bytes.size);
+  for (uint32_t at = 0; at < bytes.size; at += 8) hash = mix(hash, word_at(bytes, at));
+  return hash;
 }
 
 MILLRACE_SHARED_CALL Word compare_unlike_words(Order order, Word a, Word b) {

@@ -16,7 +16,8 @@ MILLRACE_SHARED uint64_t few_bytes(const uint8_t* data, uint32_t size) {
   bytes &= ~uint64_t{0} >> (64 - 8 * size);
 #else
   if (size == 8) return read_as<uint64_t>(data);
-  while (size > 0) bytes = bytes << 8 | data[--size];
+  if (size >= 4) return read_as<uint32_t>(data) | uint64_t{read_as<uint32_t>(data + size - 4)} << 8 * (size - 4);
+  bytes = data[0] | data[size / 2] << 8 * (size / 2) | data[size - 1] << 8 * (size - 1);
 #endif
   return bytes;
 }
@@ -46,7 +47,11 @@ MILLRACE_SHARED int compare_prefixes(const uint8_t* a, const uint8_t* b, uint32_
 }
 
 MILLRACE_SHARED bool same_bytes(Word a, Word b) {
-  return size_of(a) == size_of(b) && compare_prefixes(bytes_of(a).data, bytes_of(b).data, size_of(a)) == 0;
+  if (size_of(a) != size_of(b)) return false;
+  for (uint32_t at = 0; at < size_of(a); at += 8) {
+    if (word_at(bytes_of(a), at) != word_at(bytes_of(b), at)) return false;
+  }
+  return true;
 }
 
 MILLRACE_SHARED void copy_bytes(uint8_t* to, Bytes from) {

@@ -1,5 +1,6 @@
-// The CPU's loops over the commonest columns: integers and short decimals, in tuples for which a Shortcut holds. They
-// keep all that they need in registers, and leave any other row to value_of(), which remains the definition.
+// The CPU's loops over the commonest columns: integers, short decimals and short strings, in tuples for which a
+// Shortcut holds. They keep all that they need in registers, and leave any other row to value_of(), which remains the
+// definition.
 #pragma once
 
 #include <span>
@@ -22,6 +23,8 @@ class PlainColumn {
     if (way_.leg_count == 0) return rows.each_in_turn(other);
     if (column_.form == Form::kDecimal && way_.length < 0) {
       count = choose_walk(rows, arrays, ShortDecimal(column_.scale));
+    } else if (column_.form == Form::kPayload && column_.path == 0 && way_.length < 0) {
+      count = choose_walk(rows, arrays, ShortPayload());
     } else if (column_.form == Form::kInteger && way_.length == 4) {
       count = choose_walk(rows, arrays, Integer<int32_t>());
     } else if (column_.form == Form::kInteger && way_.length == 8) {
@@ -43,13 +46,21 @@ class PlainColumn {
     uint16_t* missed;
   };
 
-  // These two read the value at `at`, which may be past the tuple's end.
+  // These read the value at `at`, which may be past the tuple's end.
   template <class Stored>
   struct Integer {
     bool operator()(Bytes tuple, uint32_t at, Word& value) const {
       if (at + sizeof(Stored) > tuple.size) return false;
       value = read_as<Stored>(tuple.data + at);
       return sizeof(Stored) < sizeof(Word) || !is_special(value);
+    }
+  };
+
+  struct ShortPayload {
+    bool operator()(Bytes tuple, uint32_t at, Word& value) const {
+      if (!is_short_varlena(tuple, at) || at + (tuple.data[at] >> 1) > tuple.size) return false;
+      value = bytes_word(tuple.data + at + 1, (tuple.data[at] >> 1) - 1);
+      return true;
     }
   };
 
@@ -108,29 +119,32 @@ class PlainColumn {
   }
 
   template <class Rows, class Place, class Read, class Walk>
-  __attribute__((noinline, flatten)) uint32_t run(Rows rows, Arrays<Place> arrays, const Read read,
-                                                  const Walk walk) const {
-    const uint32_t from = way_.from;
+  uint32_t run(Rows rows, Arrays<Place> arrays, Read read, Walk walk) const {
+    return way_.from == 0 ? run_from<true>(rows, arrays, read, walk) : run_from<false>(rows, arrays, read, walk);
+  }
+
+  template <bool kFromStart, class Rows, class Place, class Read, class Walk>
+  __attribute__((noinline, flatten)) uint32_t run_from(Rows rows, Arrays<Place> arrays, const Read read,
+                                                       const Walk walk) const {
+    const Cursor from = cursor_at(way_.from, 0);
     const uint32_t to = way_.to;
     const Word* tuples = arrays.tuples.data();
     // The first walk is the one that waits for memory.
-    const size_t prefetched =
-        from == 0 && arrays.tuples.size() > kPrefetchDistance ? arrays.tuples.size() - kPrefetchDistance : 0;
+    const size_t prefetched = arrays.tuples.size() > kPrefetchDistance ? arrays.tuples.size() - kPrefetchDistance : 0;
     uint32_t count = 0;
     rows.each([&](uint32_t row) {
-      if (row < prefetched) prefetch_tuple(tuples[row + kPrefetchDistance]);
+      if (kFromStart && row < prefetched) prefetch_tuple(tuples[row + kPrefetchDistance]);
       const Bytes tuple = bytes_of(tuples[row]);
       const Place place = arrays.places[row];
-      const auto cursor = from == 0 ? cursor_at(0, Shortcut::kPlainStart) : static_cast<Cursor>(place);
-      uint32_t at = cursor & 0xFFFF;
+      uint32_t at = kFromStart ? Shortcut::kPlainStart : static_cast<Cursor>(place) - from;
       Word value = 0;
-      if (tuples[row] != kUnfit && cursor >> 16 == from && Shortcut::is_plain(tuple, to) && walk(tuple, at) &&
-          read(tuple, at, value)) [[likely]] {
-        arrays.out[row] = value;
-        arrays.places[row] = place - static_cast<Cursor>(place) + cursor_at(to, at);
-      } else {
+      if (tuples[row] == kUnfit || at > UINT16_MAX || !Shortcut::is_plain(tuple, to) || !walk(tuple, at) ||
+          !read(tuple, at, value)) [[unlikely]] {
         arrays.missed[count++] = row;
+        return;
       }
+      arrays.out[row] = value;
+      arrays.places[row] = place - static_cast<Cursor>(place) + cursor_at(to, at);
     });
     return count;
   }

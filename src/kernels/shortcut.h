@@ -42,10 +42,12 @@ struct Shortcut {
 
   static constexpr uint32_t kPlainStart = 24;
 
-  // Whether a tuple has that attribute, no NULLs, and no padding before its data.
+  // Whether a tuple has that attribute, no NULLs, and no padding before its data. One word of its header has all three,
+  // with the number of attributes lowest.
   static MILLRACE_SHARED bool is_plain(Bytes tuple, uint32_t attribute) {
-    const uint32_t stored = *reinterpret_cast<const uint16_t*>(tuple.data + 18) & 0x7FF;
-    return stored > attribute && (tuple.data[20] & 1) == 0 && tuple.data[22] == kPlainStart;
+    constexpr uint64_t kStored = 0x7FF, kHasNulls = 1 << 16, kStart = uint64_t{0xFF} << 32;
+    const uint64_t fields = *reinterpret_cast<const uint64_t*>(tuple.data + 16) >> 16 & (kStored | kHasNulls | kStart);
+    return fields - (uint64_t{kPlainStart} << 32 | (attribute + 1)) < kStored - attribute;
   }
 
   // The stored bytes of attribute `to`, or 0 if the tuple is not of that kind, or the cursor is elsewhere.

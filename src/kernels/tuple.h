@@ -19,9 +19,15 @@ struct LoadedProgram : Program {
 inline constexpr uint32_t kPrefetchDistance = 48;
 
 // Past a batch's end the word holds anything, so the offsets are added to a masked integer and not to a pointer.
-inline void prefetch_tuple(Word tuple) {
+// GCC drops a call of these two as having no effect, unless they are inlined first.
+[[gnu::always_inline]] inline void prefetch_tuple(Word tuple) {
   __builtin_prefetch(reinterpret_cast<const void*>(offset_of(tuple) + 20));
   __builtin_prefetch(reinterpret_cast<const void*>(offset_of(tuple) + 84));
+}
+
+// Enough for rows of 100 bytes or more.
+[[gnu::always_inline]] inline void prefetch_lines(const uint8_t* page) {
+  for (uint32_t at = 0; at < 320; at += 64) __builtin_prefetch(page + at);
 }
 
 // A varlena's whole size, or 0 if its header is malformed or cut off.

@@ -29,6 +29,9 @@ CHOICES = {
         "stride": ("15 minutes", "1 day", "7 days 1 second"),
     }.items()
 } | {"index": ["0", "1", "-1", "2", "-3"], "field": ["1", "2", "-1", "-2", "5"]}
+# A compressed value is expanded only as far as a constant length needs.
+CHOICES["length"] = ["0", "1", "3", "40", "700", "-2"]
+CHOICES["infix"] = [quote(text) for text in ("%ab%", "%bca", "%é _%", "%a%bc%", r"%\%a%", "%本語%", "%_aaaaa%")]
 
 _PROSE = ("{prose}", "{turkish}", "{icu}", "{text}")
 
@@ -36,6 +39,7 @@ SAFE_FORMS = {
     "bool": [
         *(f"{x} {operator} {{pattern}}" for x in (*_PROSE, "{char}") for operator in ("ILIKE", "NOT ILIKE")),
         *(f"{x} {operator} {{regex}}" for x in (*_PROSE, "{char}") for operator in ("~", "~*", "!~")),
+        *(f"{x} {operator} {{infix}}" for x in ("{text}", "{prose}") for operator in ("LIKE", "NOT ILIKE")),
         *("{prose} ILIKE {prose}", "{prose} SIMILAR TO '%(a|b)_'", "{prose} < {const:prose}", "{turkish} >= {turkish}"),
         *(f"{{jsonb}} {operator} {{jsonb}}" for operator in ("@>", "<@", "=", "<>", "<") for _ in range(3)),
         *("{jsonb} @> {const:jsonb}", "{jsonb} ? {key}", "{jsonb} ?| {path}", "{jsonb} ?& {path}", "{jsonb} IS NULL")
@@ -55,6 +59,7 @@ SAFE_FORMS = {
     "text": [
         *(f'{function}({x}) COLLATE "C"' for function in ("lower", "upper") for x in _PROSE),
         *(f'{function}({{prose}}, {{piece}}) COLLATE "C"' for function in ("btrim", "ltrim", "rtrim")),
+        *("left({text}, {length})", "substr({text}, 1, abs({length}))", "substr({text}, {field}, 300)"),
         *("trim({text})", "{text} || {int4}", "concat({text}, '-', {int8}, {decimal})", "{text}::varchar(2)::text"),
         *("split_part({text}, {piece}, {field})", "replace({text}, {piece}, {piece})", "md5({text})"),
         *(f'{{{x}}}::text COLLATE "C"' for x in ("int2", "int8", "decimal", "uuid", "bool", "date", "enum", "inet")),

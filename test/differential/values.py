@@ -59,7 +59,7 @@ def _ends(bits: int) -> tuple[str, ...]:
 _SPECIAL = ("NaN", "Infinity", "-Infinity")
 _INFINITE = ("infinity", "-infinity", "0001-01-01", "0044-03-15 BC", "2000-02-29", "2021-01-31")
 _STRINGS = ("", " ", "a ", "%", "_", "\\", "a'b", "ÿ", "日本", "😀")
-_LONG_STRINGS = ("a" * 126, "a" * 127, "ab" * 400, "abc" * 3000)
+_LONG_STRINGS = ("a" * 126, "a" * 127, "ab" * 400, "abc" * 3000, "é日本語a" * 900)
 
 TYPES = {
     "bool": Type("bool", lambda random: random.choice("tf")),

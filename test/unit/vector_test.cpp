@@ -1,4 +1,5 @@
-// Each device's screen and sums, and the CPU's with each kind of vector that it has, against the scalar operators.
+// Each device's screen, sums and LIKE, and the CPU's with each kind of vector that it has, against the scalar
+// operators.
 
 #include <hwy/targets.h>
 
@@ -128,12 +129,44 @@ class VectorTest : public EngineTest {
     ASSERT_TRUE(found == expected);
     evict(heap.id);
   }
+
+  // Texts lie side by side in the cache and apart in pages, and a filter leaves gaps between them.
+  void try_one_pattern() {
+    const std::string pattern = "%" + any_text({"a", "b", "ab", "é", "abba", "%", "_", "\\a", "\\%", "\\"}, 5);
+    const Word least = below(2) * between(0, 9);
+    Rows rows;
+    Rows expected;
+    Numbers handed_back;
+    for (uint32_t i = 0, count = between(1, 700); i < count; ++i) {
+      const std::string text = any_text({"a", "b", "c", "cccc", "é", "%", "\5"}, below(20) == 0 ? 200 : 16);
+      const Row& row = rows.emplace_back(Row{below(10), below(40) == 0 ? Value(kNull) : Value(text)});
+      const Word outcome = row[1].word == kNull
+                               ? kNull
+                               : kernels::op::like(bytes_word(text.data(), text.size()),
+                                                   bytes_word(pattern.data(), pattern.size()), {1, nullptr});
+      if (row[0].word >= least) outcome == kUnfit ? handed_back.push_back(i) : expected.push_back({outcome});
+    }
+    const Heap heap({kInt8, kText}, rows);
+    Plan plan(heap);
+    plan.filter(plan.load(0), Op::greater_equal, least);
+    plan.emit({plan.apply(Op::like, {plan.load(1, Form::kPayload), plan.constant(pattern)}, 1)});
+    for (const Route route : {Route::kDirect, Route::kCached}) {
+      reconnect();
+      const Outcome outcome = backend().scan(heap, plan, route);
+      ASSERT_EQ(outcome.handed_back, handed_back) << pattern;
+      ASSERT_EQ(outcome.rows, expected) << pattern;
+    }
+    evict(heap.id);
+  }
 };
 
 MILLRACE_SUITE(Warps, VectorTest, std::vector<Setting>{{DeviceKind::kCuda}});
 
 TEST_P(Warps, GiveWhatTheScalarOperatorsDo) {
-  for (int round = 0; round < 100 && !HasFatalFailure(); ++round) try_one_case();
+  for (int round = 0; round < 100 && !HasFatalFailure(); ++round) {
+    try_one_case();
+    try_one_pattern();
+  }
 }
 
 MILLRACE_SUITE(Vectors, VectorTest, std::vector<Setting>{{DeviceKind::kCpu}});
@@ -143,7 +176,10 @@ TEST_P(Vectors, GiveWhatTheScalarOperatorsDo) {
     SCOPED_TRACE(hwy::TargetName(target));
     hwy::SetSupportedTargetsForTest(target);
     for (auto& has_served : engine::vectorised) has_served = false;
-    for (int round = 0; round < 60 && !HasFatalFailure(); ++round) try_one_case();
+    for (int round = 0; round < 60 && !HasFatalFailure(); ++round) {
+      try_one_case();
+      try_one_pattern();
+    }
     for (const auto& has_served : engine::vectorised) EXPECT_TRUE(has_served) << &has_served - engine::vectorised;
   }
   hwy::SetSupportedTargetsForTest(0);

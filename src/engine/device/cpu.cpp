@@ -18,10 +18,18 @@ namespace {
 using kernels::CheckPages;
 using kernels::Evaluation;
 
+// For loops that the compiler makes vector instructions of.
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
-__attribute__((target_clones("default", "arch=x86-64-v3", "arch=x86-64-v4")))
+#define MILLRACE_CLONED __attribute__((target_clones("default", "arch=x86-64-v3", "arch=x86-64-v4"), flatten))
+#else
+#define MILLRACE_CLONED
 #endif
-void check_pages(const CheckPages& check) {
+
+MILLRACE_CLONED void make_pass(const kernels::SurveyColumn& pass, uint32_t begin, uint32_t end) { pass(begin, end); }
+MILLRACE_CLONED void make_pass(const kernels::PackWords& pass, uint32_t begin, uint32_t end) { pass(begin, end); }
+void make_pass(const kernels::PackBytes& pass, uint32_t begin, uint32_t end) { pass(begin, end); }
+
+MILLRACE_CLONED void check_pages(const CheckPages& check) {
   for (uint32_t i = 0; i < check.count; ++i) {
     const kernels::Page page = check.page(i);
     const uint32_t folded = check.checksums ? kernels::checksum_lanes<kernels::kChecksumLanes>(page, 0) : 0;
@@ -64,10 +72,10 @@ class CpuLane final : public Lane {
 
   // A vector of rows at a time, so that each pass finds in the core's cache the tuples that the last one read.
   template <class Pass>
-  __attribute__((noinline, flatten)) static void run(const kernels::Several<Pass>& several) {
+  static void run(const kernels::Several<Pass>& several) {
     for (uint32_t first = 0, end = several.longest(); first < end; first += CpuRows::kWidth) {
       for (const Pass& pass : std::span(several.passes, several.count)) {
-        if (first < pass.count) pass(first, std::min(first + CpuRows::kWidth, pass.count));
+        if (first < pass.count) make_pass(pass, first, std::min(first + CpuRows::kWidth, pass.count));
       }
     }
   }
@@ -133,7 +141,7 @@ class CpuLane final : public Lane {
     flush();
   }
 
-  void run_pages(const Evaluation& work) {
+  __attribute__((noinline)) void run_pages(const Evaluation& work) {
     const kernels::HeapLoader loader = kernels::heap_loader<CpuRows>(work, registers_.data());
     const uint32_t positions = positions_per_block(work.block_size);
     uint32_t count = 0;
@@ -141,15 +149,18 @@ class CpuLane final : public Lane {
       rows_.reset(std::exchange(count, 0));
       evaluate(work, rows_, loader);
     };
-    for (const kernels::PageRef ref : std::span(work.pages, work.page_count)) {
+    for (uint32_t index = 0; index < work.page_count; ++index) {
+      const kernels::PageRef ref = work.pages[index];
       const auto add = [&](kernels::LooseRow row) {
         loader.set(count++, row.tuple, ref.block * positions + row.place);
         if (count == CpuRows::kWidth) flush();
       };
       for (uint32_t i = 0; i < ref.loose_rows; ++i) add(ref.loose(i));
+      if (ref.loose_rows > 0) continue;
       const kernels::Page page{ref.data, work.block_size};
-      for (uint32_t line = 0, end = ref.loose_rows > 0 ? 0 : page.lines(); line < end; ++line) {
-        if (page.line(line).is_normal()) add({page.tuple(page.line(line)), line});
+      if (index + 1 < work.page_count) kernels::prefetch_lines(work.pages[index + 1].data);
+      for (uint32_t line = 0, end = page.lines(); line < end; ++line) {
+        if (const kernels::LinePointer pointer = page.line(line); pointer.is_normal()) add({page.tuple(pointer), line});
       }
     }
     if (count > 0) flush();

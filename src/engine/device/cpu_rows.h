@@ -13,9 +13,9 @@
 namespace millrace::engine {
 
 // In a testing build: whether each of these has served a batch.
-enum class Vectorised : uint8_t { kScreen, kUnpacking, kArithmetic, kSums };
+enum class Vectorised : uint8_t { kScreen, kUnpacking, kArithmetic, kSums, kLike };
 
-inline std::atomic<bool> vectorised[4];
+inline std::atomic<bool> vectorised[5];
 
 inline void tally(Vectorised step) {
   std::atomic<bool>& has_served = vectorised[static_cast<int>(step)];

@@ -115,6 +115,24 @@ class CudaLane final : public Lane {
     require(launch_kernel(kernel, stream_after_moves(), shared_bytes_), "could not launch a kernel");
   }
 
+  // A run over cached rows is so short that each launch counts.
+  kernels::EvaluationCounters evaluate_now(const kernels::Evaluation& work) override {
+    using Counters = kernels::EvaluationCounters;
+    static_assert(sizeof(Counters) % sizeof(uint64_t) == 0);
+    if (work.span_rows == 0) return Lane::evaluate_now(work);
+    cudaStream_t stream = stream_after_moves();
+    const Epilogue epilogue{reinterpret_cast<uint64_t*>(&pinned_->counters),
+                            reinterpret_cast<const uint64_t*>(work.counters),
+                            sizeof(Counters) / sizeof(uint64_t),
+                            moves_.arrivals,
+                            moves_.done,
+                            ++moves_.ticket};
+    require(launch_with_epilogue(work, epilogue, stream, shared_bytes_), "could not launch a kernel");
+    has_work_past_ticket_ = false;
+    finish();
+    return pinned_->counters;
+  }
+
   void finish() override {
     if (moves_.count > 0 || has_work_past_ticket_) send_moves();
     await(moves_.ticket);
@@ -135,6 +153,7 @@ class CudaLane final : public Lane {
   struct Pinned {
     uint8_t pieces[kPieces][kPieceBytes];
     uint8_t notes[kNoteBytes];
+    kernels::EvaluationCounters counters;
     alignas(64) uint64_t done;
     alignas(64) kernels::Signal signal;
   };

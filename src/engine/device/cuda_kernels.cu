@@ -75,10 +75,8 @@ __device__ __forceinline__ void evaluate_stretch(const Evaluation& work, const k
   }
 }
 
-// It is short of registers, so plain programs have a version of their own.
 template <bool kPlain>
-__global__ void __launch_bounds__(Warp::kSize* kWarpsPerBlock, 6)
-    evaluate_spans(const __grid_constant__ Evaluation work, uint32_t tile_rows) {
+__device__ __forceinline__ void evaluate_tile(const Evaluation& work, uint32_t tile_rows) {
   const uint32_t begin = warp_number() * tile_rows;
   const uint32_t end = begin + tile_rows;
   if (begin >= work.span_rows) return;
@@ -93,6 +91,28 @@ __global__ void __launch_bounds__(Warp::kSize* kWarpsPerBlock, 6)
     const uint32_t last = min(span.begin + (end - span.rows_before), span.end);
     if (first < last) evaluate_stretch<kPlain>(work, span, first, last - first);
   }
+}
+
+// By the last warp to end.
+__device__ void deliver(const Epilogue& epilogue) {
+  const uint32_t last = gridDim.x * blockDim.y - 1;
+  __threadfence();
+  __syncwarp();
+  if (Warp::from(0, Warp::lane() == 0 ? atomicInc(epilogue.arrivals, last) : 0) != last) return;
+  __threadfence();
+  for (uint32_t i = Warp::lane(); i < epilogue.words; i += Warp::kSize) epilogue.to[i] = __ldcv(epilogue.from + i);
+  __threadfence_system();
+  __syncwarp();
+  if (Warp::lane() == 0) *static_cast<volatile uint64_t*>(epilogue.done) = epilogue.ticket;
+}
+
+// It is short of registers, so plain programs have a version of their own.
+template <bool kPlain>
+__global__ void __launch_bounds__(Warp::kSize* kWarpsPerBlock, 6)
+    evaluate_spans(const __grid_constant__ Evaluation work, uint32_t tile_rows,
+                   const __grid_constant__ Epilogue epilogue) {
+  evaluate_tile<kPlain>(work, tile_rows);
+  if (epilogue.done != nullptr) deliver(epilogue);
 }
 
 __global__ void survey_keys(const __grid_constant__ kernels::SurveyKeys survey) {
@@ -131,6 +151,7 @@ uint32_t tile_rows_for(const Evaluation& work) {
 struct Launcher {
   cudaStream_t stream;
   size_t shared_limit;
+  Epilogue epilogue = {};
 
   template <class Pass>
   void operator()(const Pass& pass) const {
@@ -165,7 +186,8 @@ struct Launcher {
     if (work.span_rows > 0) {
       const auto kernel = work.is_plain ? evaluate_spans<true> : evaluate_spans<false>;
       const uint32_t tile_rows = tile_rows_for(work);
-      kernel<<<blocks_for(work.span_rows, tile_rows * warps), block, warps * per_warp, stream>>>(work, tile_rows);
+      kernel<<<blocks_for(work.span_rows, tile_rows * warps), block, warps * per_warp, stream>>>(work, tile_rows,
+                                                                                                 epilogue);
     }
   }
 };
@@ -179,6 +201,12 @@ cudaError_t prepare_kernels(size_t shared_bytes) {
   allow(evaluate_pages);
   allow(evaluate_spans<true>);
   allow(evaluate_spans<false>);
+  return cudaGetLastError();
+}
+
+cudaError_t launch_with_epilogue(const Evaluation& work, const Epilogue& epilogue, cudaStream_t stream,
+                                 size_t shared_bytes) {
+  Launcher{stream, shared_bytes, epilogue}(work);
   return cudaGetLastError();
 }
 

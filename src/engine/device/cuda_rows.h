@@ -144,12 +144,14 @@ class GpuRowsWith : private GpuRowsView {
     return ((blockIdx.x * blockDim.y + threadIdx.y) * Warp::kSize + Warp::lane()) & (stripes - 1);
   }
 
-  // All loads are under way before the first store waits for one.
+  // A live row stands in for the others. With no branch between them, all loads are under way at once.
   template <class F>
   __device__ __forceinline__ void assign(Word* out, F f) const {
+    if (live == 0) return;
+    const uint32_t first = first_row();
     Word values[kPerThread];
 #pragma unroll
-    for (uint32_t k = 0; k < kPerThread; ++k) values[k] = live >> k & 1 ? f(row(k)) : 0;
+    for (uint32_t k = 0; k < kPerThread; ++k) values[k] = f(live >> k & 1 ? row(k) : first);
 #pragma unroll
     for (uint32_t k = 0; k < kPerThread; ++k) {
       if (live >> k & 1) out[row(k)] = values[k];

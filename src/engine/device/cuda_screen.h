@@ -1,7 +1,7 @@
 // A GPU's screen. A warp tests a stretch of one span, and queues the rows that pass until they make a full batch.
 #pragma once
 
-#include "engine/device/cuda_sums.h"
+#include "engine/device/cuda_steps.h"
 #include "kernels/screen_plan.h"
 
 namespace millrace::engine {
@@ -53,7 +53,7 @@ class WarpScreen {
                                            uint32_t count, uint32_t queued) {
     const uint32_t start = first + done + Warp::lane();
     uint32_t live = (1U << min((count - done + Warp::kSize - 1 - Warp::lane()) / Warp::kSize, kPerThread)) - 1;
-    if (span.dead != nullptr) live = where(live, start, [&](uint32_t row) { return !span.is_dead(row); });
+    if (span.dead != nullptr) live = without_dead(span.dead, start, live);
 
     if (done + 2 * kStep <= count) prefetch(first + done + kStep);
     uint32_t fruitless = 0;
@@ -92,22 +92,36 @@ class WarpScreen {
     kernels::CodeSet wanted;
   };
 
-  template <class F>
-  static __device__ __forceinline__ uint32_t where(uint32_t live, uint32_t start, F f) {
+  static __device__ __forceinline__ uint32_t without_dead(const uint32_t* dead, uint32_t start, uint32_t live) {
+    uint32_t gone = 0;
 #pragma unroll
-    for (uint32_t k = 0; k < kPerThread; ++k) {
-      if ((live >> k & 1) && !f(start + k * Warp::kSize)) live &= ~(1U << k);
-    }
-    return live;
+    for (uint32_t k = 0; k < kPerThread; ++k) gone |= (dead[live >> k & 1 ? start / 32 + k : 0] >> start % 32 & 1) << k;
+    return live & ~gone;
   }
 
-  // Each round of loads is under way before anything waits for one.
+  // Codes are read once, and should not push the program or a join's bits out of the L1 cache.
+  static __device__ __forceinline__ uint32_t load_once(const uint32_t* word) {
+    uint32_t value = 0;
+    asm("ld.global.nc.L1::evict_first.u32 %0, [%1];" : "=r"(value) : "l"(__cvta_generic_to_global(word)));
+    return value;
+  }
+
+  // As CachedColumn::code_at. A thread's rows are 32 apart, so their codes begin at the same bit of a word. A row that
+  // is not alive reads the first word: loads that have conditions end up waiting for each other.
   static __device__ __forceinline__ uint32_t apply(const Test& test, uint32_t start, uint32_t live) {
-    const kernels::CachedColumn column{test.codes, nullptr, 0, test.bits};
-    uint32_t distances[kPerThread];
+    const auto* codes = reinterpret_cast<const uint32_t*>(test.codes);
+    const uint32_t bit = start * test.bits;
+    uint32_t lows[kPerThread], highs[kPerThread], distances[kPerThread];
+#pragma unroll
+    for (uint32_t k = 0; k < kPerThread; ++k) {
+      const uint32_t* word = codes + (live >> k & 1 ? bit / 32 + k * test.bits : 0);
+      lows[k] = load_once(word);
+      highs[k] = load_once(word + 1);
+    }
+    const uint32_t highest = kernels::CachedColumn{test.codes, nullptr, 0, test.bits}.highest_code();
 #pragma unroll
     for (uint32_t k = 0; k < kPerThread; ++k)
-      distances[k] = (live >> k & 1 ? column.code_at(start + k * Warp::kSize) : 0) - test.wanted.first;
+      distances[k] = (__funnelshift_r(lows[k], highs[k], bit) & highest) - test.wanted.first;
 #pragma unroll
     for (uint32_t k = 0; k < kPerThread; ++k) live &= ~(uint32_t{distances[k] > test.wanted.span} << k);
     if (test.wanted.bits == nullptr) return live;
@@ -115,12 +129,12 @@ class WarpScreen {
     uint32_t words[kPerThread];
 #pragma unroll
     for (uint32_t k = 0; k < kPerThread; ++k)
-      words[k] = live >> k & 1 ? test.wanted.bits[(distances[k] + test.wanted.first_bit) / 32] : 0;
+      words[k] = test.wanted.bits[live >> k & 1 ? (distances[k] + test.wanted.first_bit) / 32 : 0];
     uint32_t passed = 0;
 #pragma unroll
     for (uint32_t k = 0; k < kPerThread; ++k)
       passed |= (words[k] >> (distances[k] + test.wanted.first_bit) % 32 & 1) << k;
-    return passed;
+    return passed & live;
   }
 
   // A step's codes for the first few tests, from memory into the L2 cache. Each has at most eight lines of it.

@@ -160,6 +160,4 @@ class WarpSums {
   }
 };
 
-using GpuRows = GpuRowsWith<WarpSums>;
-
 }  // namespace millrace::engine

@@ -53,6 +53,15 @@ class Lane {
   // As finish(), after an exception: where downloads were to go may be gone.
   virtual void abort() = 0;
 
+  // Launches it and finishes.
+  virtual kernels::EvaluationCounters evaluate_now(const kernels::Evaluation& work) {
+    kernels::EvaluationCounters counters{};
+    launch(work);
+    download(&counters, work.counters, sizeof counters);
+    finish();
+    return counters;
+  }
+
   // In memory that both the host and running kernels can read.
   virtual kernels::Signal* signal() = 0;
 };

@@ -161,6 +161,22 @@ void stir(const Word* words, uint32_t count, Word* hashes) {
   }
 }
 
+const uint8_t* find_clue(kernels::Clue clue, const uint8_t* from, const uint8_t* end) {
+  const hn::CappedTag<uint8_t, kStride> tag;
+  const auto reach = static_cast<ptrdiff_t>(hn::Lanes(tag) + clue.size - 1);
+  if (end - from < reach) return from;
+  const uint32_t third = std::min(2U, clue.size - 1), fourth = clue.size - 1;
+  const auto byte = [&](uint32_t i) { return hn::Set(tag, static_cast<uint8_t>(clue.bytes >> 8 * i)); };
+  const auto a = byte(0), b = byte(1), c = byte(third), d = byte(fourth);
+  for (const uint8_t* last = end - reach;; from = std::min(from + hn::Lanes(tag), last)) {
+    const auto hits =
+        hn::And(hn::And(hn::Eq(hn::LoadU(tag, from), a), hn::Eq(hn::LoadU(tag, from + 1), b)),
+                hn::And(hn::Eq(hn::LoadU(tag, from + third), c), hn::Eq(hn::LoadU(tag, from + fourth), d)));
+    if (const intptr_t lane = hn::FindFirstTrue(tag, hits); lane >= 0) return from + lane;
+    if (from == last) return end;
+  }
+}
+
 }  // namespace millrace::engine::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -171,9 +187,9 @@ HWY_EXPORT(keep_codes);
 HWY_EXPORT(list_marked);
 HWY_EXPORT(unpack);
 HWY_EXPORT(compute);
-
 HWY_EXPORT(sum);
 HWY_EXPORT(stir);
+HWY_EXPORT(find_clue);
 
 void keep_codes(Codes codes, const CodeSet& wanted, uint32_t count, uint32_t* marks) {
   HWY_DYNAMIC_DISPATCH(keep_codes)(codes, wanted, count, marks);
@@ -196,6 +212,10 @@ bool sum(Words words, const Word* groups, uint32_t count, std::span<Word> sums) 
 }
 
 void stir(const Word* words, uint32_t count, Word* hashes) { HWY_DYNAMIC_DISPATCH(stir)(words, count, hashes); }
+
+const uint8_t* find_clue(kernels::Clue clue, const uint8_t* from, const uint8_t* end) {
+  return HWY_DYNAMIC_DISPATCH(find_clue)(clue, from, end);
+}
 
 }  // namespace millrace::engine::simd
 #endif

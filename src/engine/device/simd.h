@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "kernels/like_clue.h"
 #include "kernels/screen_plan.h"
 
 namespace millrace::engine::simd {
@@ -48,5 +49,9 @@ bool sum(Words words, const Word* groups, uint32_t count, std::span<Word> sums);
 
 // Stirs the words into the hashes, whose high bits then depend on all that they have been given.
 void stir(const Word* words, uint32_t count, Word* hashes);
+
+// The first place in [from, end) at which the clue begins, or `end`. Where too few bytes are left to fill a vector it
+// may give any place, as long as that is not a later one.
+const uint8_t* find_clue(kernels::Clue clue, const uint8_t* from, const uint8_t* end);
 
 }  // namespace millrace::engine::simd

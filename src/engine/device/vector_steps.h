@@ -2,6 +2,7 @@
 // else in it to the interpreter.
 #pragma once
 
+#include "engine/device/batch_like.h"
 #include "engine/device/batch_sums.h"
 #include "engine/device/simd.h"
 
@@ -18,6 +19,10 @@ class VectorSteps {
     }
     if (instruction.op == Op::add || instruction.op == Op::subtract || instruction.op == Op::multiply)
       return compute(batch, instruction);
+    if (instruction.op == Op::like) {
+      return like_by_clue(batch.rows.view(), instruction.immediate, batch.in(instruction.operands[0]),
+                          batch.in(instruction.operands[1]), batch.out(instruction.result));
+    }
     // It loads nothing.
     return instruction.op == Op::aggregate &&
            sums_.add({batch.work, batch.program, batch.registers, {}, batch.rows, batch.rehearsing}, instruction);

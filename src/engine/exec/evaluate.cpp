@@ -207,11 +207,7 @@ class ChunkRun {
     work_.span_count = spans.size();
   }
 
-  void launch() {
-    lane_.launch(work_);
-    lane_.download(&counters_, work_.counters, sizeof counters_);
-    lane_.finish();
-  }
+  void launch() { counters_ = lane_.evaluate_now(work_); }
 
   // Forgets a run that added to no group.
   void undo() {
