@@ -130,17 +130,19 @@ struct ChunkRequest {
   bool wants_trial;      // first find out whether its rows reach an unset late value
   bool is_again;         // only the rows of Tray::marks are evaluated
   bool follows;          // the journal vouches for cached blocks of other LSNs
+  bool is_all_cached;    // for kRun: the sets of blocks are left unwritten
   FillTerms terms;
   uint32_t partition;
   uint32_t bundled;  // how many partitions from that one on; 0 unless it is a bundle
   uint64_t bundled_lsns[kMaxBundled];
   BlockSet direct;  // for kRead the blocks to read; for kRun those accepted
-  BlockSet host;
+  BlockSet host;    // for kRead only those that the backend will have to read from the file
   BlockSet cached;
   BlockSet whole;  // the direct and host blocks that may fill the cache
 };
 
 struct ChunkResult {
+  BlockSet rejected;  // the direct blocks that did not arrive, or that failed the kernel's check
   TransportKind transport;
   bool drain;       // partial groups wait for kDrain
   bool hurried;     // the run took too long while others waited, and gave up on some rows
@@ -160,12 +162,12 @@ struct ChunkResult {
   uint64_t read_ns;
   uint64_t copy_ns;  // from the end of the read until the pages are on the device and checked
   uint64_t kernel_ns;
-  BlockSet rejected;  // the direct blocks that did not arrive, or that failed the kernel's check
 };
 
+// A chunk from the cache touches one page of it. Page faults would take longer than its routing does.
 struct alignas(4096) Tray {
-  ChunkRequest request;
   ChunkResult result;
+  ChunkRequest request;
   std::atomic<bool> resume;  // ends a pause in mid-page
   alignas(4096) uint64_t marks[kMarkBits / 64];
   uint8_t rows[kResultBytes];  // rows from the start, their bytes from the end; a marked row is void

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pytest
 
-from harness.routes import make_cold, make_visible
+from harness.routes import make_cold, make_visible, make_warm
 from harness.session import PARALLEL
 
 PARTITIONS = 40
@@ -144,3 +144,18 @@ def test_the_engines_blocks_are_in_our_view_and_not_in_postgresqls(db):
     assert db.explain("SELECT sum(v) FROM facts").direct == db.blocks("facts")
     buffered_after, direct_after = reads()
     assert direct_after - direct == db.blocks("facts") and buffered_after - buffered < 10
+
+
+def test_blocks_from_shared_buffers_are_hits_in_postgresqls_view(db):
+    """A table of over a quarter of shared_buffers is read with a ring, and its buffers are found by guessing."""
+    hits = "SELECT heap_blks_hit, heap_blks_read FROM pg_statio_user_tables WHERE relid = 'third'::regclass"
+    db.execute("""
+        CREATE TABLE third AS SELECT repeat('x', 900) AS pad
+        FROM generate_series(1, (SELECT setting::int * 8 / 3 FROM pg_settings WHERE name = 'shared_buffers'))""")
+    db.set({"millrace.use_cache": "off"})
+    make_warm(db, "third", "third")
+    db.execute("SELECT pg_stat_force_next_flush()")
+    [before] = db.rows(hits)
+    assert db.explain("SELECT max(length(pad)) FROM third").host == db.blocks("third")
+    db.execute("SELECT pg_stat_force_next_flush()")
+    assert db.rows(hits) == [(str(int(before[0]) + db.blocks("third")), before[1])]

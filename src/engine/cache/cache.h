@@ -12,6 +12,17 @@
 
 namespace millrace::engine {
 
+struct ColumnKey {
+  uint32_t attribute;
+  uint32_t type;
+  Form form;
+  uint8_t scale;
+  std::string missing;
+  std::vector<std::string> path = {};
+
+  bool operator==(const ColumnKey&) const = default;
+};
+
 class Cache {
   struct Table;
 
@@ -48,7 +59,10 @@ class Cache {
   // One scan's way into the cache. The entries of the ranges that it gives and takes are in the program's order.
   class View {
    public:
-    View(Cache& cache, const ScanRequest& scan, const DeviceProgram& program);
+    // The program's columns, and then the rows' places.
+    static std::vector<ColumnKey> keys_of(const DeviceProgram& program);
+
+    View(Cache& cache, const ScanRequest& scan, std::span<const ColumnKey> keys);
     View(const View&) = delete;
     ~View();
 
@@ -114,17 +128,6 @@ class Cache {
   std::mutex& patching() { return patching_; }
 
  private:
-  struct ColumnKey {
-    uint32_t attribute;
-    uint32_t type;
-    Form form;
-    uint8_t scale;
-    std::string missing;
-    std::vector<std::string> path = {};
-
-    bool operator==(const ColumnKey&) const = default;
-  };
-
   struct ColumnUse {
     ColumnKey key;
     uint32_t documents = 0;  // for a path, the column that it leads into

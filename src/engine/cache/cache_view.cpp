@@ -20,19 +20,22 @@ bool can_widen(const Range& range, const RangeRows& rows, const FillTerms& terms
 
 }  // namespace
 
-Cache::View::View(Cache& cache, const ScanRequest& scan, const DeviceProgram& program) : cache_(cache), scan_(scan) {
-  const std::lock_guard lock(cache_.mutex_);
-  std::shared_ptr<Table>& table = cache_.tables_[scan.table];
-  const ColumnKey rows_key{kRowsAttribute, 0, Form::kInteger, 0, ""};
-  if (!table) table = std::make_shared<Table>(Table{scan.table, scan.relation, scan.path, {{rows_key}}});
-  table_ = table;
-
+std::vector<ColumnKey> Cache::View::keys_of(const DeviceProgram& program) {
   std::vector<ColumnKey> keys;
   for (const Column& column : std::span(program.host().columns, program.host().column_count)) {
     keys.push_back({column.attribute, column.type, column.form, column.scale, program.constant_image(column.missing),
                     program.path_of(column)});
   }
-  keys.push_back(rows_key);
+  keys.push_back({kRowsAttribute, 0, Form::kInteger, 0, ""});
+  return keys;
+}
+
+Cache::View::View(Cache& cache, const ScanRequest& scan, std::span<const ColumnKey> keys) : cache_(cache), scan_(scan) {
+  columns_.reserve(keys.size());
+  const std::lock_guard lock(cache_.mutex_);
+  std::shared_ptr<Table>& table = cache_.tables_[scan.table];
+  if (!table) table = std::make_shared<Table>(Table{scan.table, scan.relation, scan.path, {{keys.back()}}});
+  table_ = table;
 
   // A column gives way only if it went unused while this scan's were used twice. Two tables that take turns, and do
   // not both fit, thus leave each other alone.

@@ -27,6 +27,12 @@ void add_loose_rows(const Range& range, uint32_t shift, ChunkInput& input) {
   });
 }
 
+void set_all_cached(ChunkRequest& chunk) {
+  expect(!chunk.may_fill && chunk.host_buffer == kNoBuffer, "cached chunk");
+  for (BlockSet* set : {&chunk.direct, &chunk.host, &chunk.cached, &chunk.whole}) set->clear(chunk.count);
+  chunk.cached.add_range(0, chunk.count);
+}
+
 }  // namespace
 
 Scan::Scan(Engine& engine, const Control& control, std::shared_ptr<Job> job, Lane& lane)
@@ -49,6 +55,7 @@ Scan::Scan(Engine& engine, const Control& control, std::shared_ptr<Job> job, Lan
     kept_->expect_shape(program.output);
   }
   if (program.leader_count > 0) leaders_.emplace(program.leader_count);
+  std::vector<ColumnKey> keys;
   for (uint32_t i = 0; i < std::max(request_.partition_count, 1U); ++i) {
     ScanRequest& own = tables_.emplace_back(request_).request;
     if (request_.partition_count > 0) {
@@ -58,7 +65,9 @@ Scan::Scan(Engine& engine, const Control& control, std::shared_ptr<Job> job, Lan
       std::ranges::copy(partition.path, own.path);
       validate(own);
     }
-    if (own.use_cache && engine.cache.enabled()) tables_.back().cache.emplace(engine.cache, own, program_);
+    if (!own.use_cache || !engine.cache.enabled()) continue;
+    if (keys.empty()) keys = Cache::View::keys_of(program_);
+    tables_.back().cache.emplace(engine.cache, own, keys);
   }
 }
 
@@ -86,9 +95,8 @@ void Scan::take_bundle(const ChunkRequest& shared, ChunkRequest& chunk) const {
     chunk.bundled_lsns[i] = shared.bundled_lsns[i];
     blocks += tables_[chunk.partition + i].request.block_count;
   }
-  expect(chunk.first == 0 && chunk.count == blocks && !chunk.may_fill && chunk.host_buffer == kNoBuffer, "bundle");
-  for (BlockSet* set : {&chunk.direct, &chunk.host, &chunk.cached, &chunk.whole}) set->clear(chunk.count);
-  chunk.cached.add_range(0, chunk.count);
+  expect(chunk.first == 0 && chunk.count == blocks, "bundle");
+  set_all_cached(chunk);
 }
 
 std::unique_ptr<ChunkRequest> Scan::take(const ChunkRequest& shared, Verb verb) const {
@@ -112,14 +120,18 @@ std::unique_ptr<ChunkRequest> Scan::take(const ChunkRequest& shared, Verb verb) 
   expect(uint64_t{chunk->first} + count <= tables_[chunk->partition].request.block_count, "chunk");
   expect(chunk->first % request_.map_page_blocks + uint64_t{count} <= request_.map_page_blocks,
          "chunk across map pages");
+  if (verb == Verb::kRun && *reinterpret_cast<const uint8_t*>(&shared.is_all_cached) != 0) {
+    set_all_cached(*chunk);
+    return chunk;
+  }
   chunk->direct.assign(shared.direct, count);
+  chunk->host.assign(shared.host, count);
   const uint32_t buffer_blocks = engine_.device->traits().chunk_bytes / engine_.block_size;
   if (verb == Verb::kRead) {
     expect(count <= buffer_blocks && chunk->direct.count(0, count) > 0, "size of a read");
     expect(chunk->first % request_.segment_blocks + uint64_t{count} <= request_.segment_blocks, "read across segments");
     return chunk;
   }
-  chunk->host.assign(shared.host, count);
   chunk->cached.assign(shared.cached, count);
   chunk->whole.assign(shared.whole, count);
   for (uint32_t i = 0; i < BlockSet::words_for(count); ++i) {
@@ -167,6 +179,12 @@ ReadChunk Scan::read(Worker& worker, const ChunkRequest& chunk, Segment& segment
   }
   result.transport = engine_.transports.choose(segment, tables_[chunk.partition].request, block_size, cached, lane);
   engine_.transports.get(result.transport).read(read, lane);
+  // The backend would wait for each of these in turn. Any sooner, and a read across their gaps would find them cached.
+  if (result.transport != TransportKind::kBuffered && !request_.bypass_page_cache) {
+    chunk.host.each_run(0, chunk.count, [&](uint32_t begin, uint32_t end) {
+      segment.read_ahead(uint64_t{read.first_block + begin} * block_size, uint64_t{end - begin} * block_size);
+    });
+  }
   if (struck && test.suffers(Fault::kReadError)) missing.add_range(0, chunk.count);
   if (struck && test.suffers(Fault::kShortRead)) missing.add_range(test.block - chunk.first, chunk.count);
   result.read_ns = nanoseconds_since(start);

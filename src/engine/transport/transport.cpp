@@ -1,5 +1,6 @@
 #include "engine/transport/transport.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 namespace millrace::engine {
@@ -28,6 +29,10 @@ bool Segment::seems_cached(uint64_t offset, uint64_t size) {
     cached += resident & 1;
   }
   return cached >= kSamples - 1;
+}
+
+void Segment::read_ahead(uint64_t offset, uint64_t size) const {
+  posix_fadvise(buffered(), static_cast<off_t>(offset), static_cast<off_t>(size), POSIX_FADV_WILLNEED);
 }
 
 std::vector<BlockRun> bridge(const Read& read, uint32_t gap_bytes) {

@@ -24,6 +24,8 @@ class Segment {
 
   // Whether a sample of these bytes is in the page cache. For one thread only.
   bool seems_cached(uint64_t offset, uint64_t size);
+  // Begins to read these bytes into the page cache.
+  void read_ahead(uint64_t offset, uint64_t size) const;
 
   // What a transport keeps about this file, made by its first caller.
   template <class State, class Make>

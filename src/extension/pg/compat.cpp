@@ -12,7 +12,6 @@ extern "C" {
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "pgstat.h"
-#include "storage/buf_internals.h"
 #include "storage/bufmgr.h"
 #include "storage/fd.h"
 #include "utils/acl.h"
@@ -23,9 +22,6 @@ extern "C" {
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
-#if PG_VERSION_NUM >= 170000
-#include "storage/read_stream.h"
-#endif
 }
 
 namespace millrace::compat {
@@ -56,20 +52,6 @@ char* segment_path(Relation relation, BlockNumber segment) {
   char* path = relpathbackend(locator(relation), relation->rd_backend, MAIN_FORKNUM);
 #endif
   return segment == 0 ? path : psprintf("%s.%u", path, segment);
-}
-
-bool is_in_shared_buffers(TableId table, BlockNumber block) {
-#if PG_VERSION_NUM >= 160000
-  BufferTag tag{table.tablespace, table.database, table.file, MAIN_FORKNUM, block};
-#else
-  BufferTag tag{{table.tablespace, table.database, table.file}, MAIN_FORKNUM, block};
-#endif
-  const uint32 hash = BufTableHashCode(&tag);
-  LWLock* lock = BufMappingPartitionLock(hash);
-  LWLockAcquire(lock, LW_SHARED);
-  const bool found = BufTableLookup(&tag, hash) >= 0;
-  LWLockRelease(lock);
-  return found;
 }
 
 // The relcache knows this too, but not in a parallel worker.
@@ -295,36 +277,6 @@ void watch_executor_runs(void (*watch)(const QueryDesc*, uint64)) {
     watcher(query, count);
     (next != nullptr ? next : standard_ExecutorRun)(query, direction, count, more...);
   };
-}
-
-void read_blocks(Relation relation, BufferAccessStrategy strategy, BlockNumber first, const BlockSet& blocks,
-                 uint32_t count, void (*visit)(Buffer, void*), void* context) {
-#if PG_VERSION_NUM >= 170000
-  struct Cursor {
-    BlockNumber first;
-    const BlockSet* blocks;
-    uint32_t next;
-    uint32_t count;
-  } cursor{first, &blocks, 0, count};
-  const auto next_block = [](ReadStream*, void* data, void*) {
-    auto& at = *static_cast<Cursor*>(data);
-    const uint32_t block = at.blocks->find(at.next, at.count);
-    at.next = std::min(block + 1, at.count);
-    return block < at.count ? at.first + block : InvalidBlockNumber;
-  };
-  const int flags = blocks.count(0, count) == count ? READ_STREAM_SEQUENTIAL : READ_STREAM_DEFAULT;
-  ReadStream* stream = read_stream_begin_relation(flags, strategy, relation, MAIN_FORKNUM, next_block, &cursor, 0);
-  for (Buffer buffer = 0; BufferIsValid(buffer = read_stream_next_buffer(stream, nullptr));) visit(buffer, context);
-  read_stream_end(stream);
-#else
-  // The operating system reads ahead within a run, but cannot know where the next one starts.
-  blocks.each_run(0, count, [&](uint32_t begin, uint32_t end) {
-    if (end - begin < count) PrefetchBuffer(relation, MAIN_FORKNUM, first + begin);
-  });
-  blocks.each(count, [&](uint32_t block) {
-    visit(ReadBufferExtended(relation, MAIN_FORKNUM, first + block, RBM_NORMAL, strategy), context);
-  });
-#endif
 }
 
 }  // namespace millrace::compat

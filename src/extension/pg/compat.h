@@ -58,7 +58,6 @@ TableId table_id(Relation relation);
 // The partitioned table at the top of a partition's tree, or any other table itself.
 Oid root_of(Oid table);
 char* segment_path(Relation relation, BlockNumber segment);
-bool is_in_shared_buffers(TableId table, BlockNumber block);
 bool has_new_storage(Relation relation);
 bool server_reads_directly();
 bool snapshots_can_be_too_old();
@@ -106,9 +105,5 @@ std::optional<std::optional<int>> zone_abbreviation(char* lower_case);
 void run_executor(QueryDesc* query, uint64 count);
 // From now on, calls watch(query, count) before the executor is asked for `count` rows of a query, 0 meaning all.
 void watch_executor_runs(void (*watch)(const QueryDesc*, uint64 count));
-
-// Calls visit(buffer, context) for each block first + i with i in the set, pinned and in order, reading ahead.
-void read_blocks(Relation relation, BufferAccessStrategy strategy, BlockNumber first, const BlockSet& blocks,
-                 uint32_t count, void (*visit)(Buffer, void*), void* context);
 
 }  // namespace millrace::compat

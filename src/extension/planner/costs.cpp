@@ -5,6 +5,7 @@
 #include "extension/planner/costs.h"
 
 #include "extension/client/board.h"
+#include "extension/pg/buffers.h"
 #include "extension/pg/settings.h"
 #include "extension/scan/router.h"
 
@@ -65,7 +66,7 @@ double buffered_share(const RelOptInfo* rel, TableId table) {
   const uint64_t samples = IS_OTHER_REL(rel) ? 2 : 16;
   int found = 0;
   for (uint64_t i = 0; i < samples; ++i)
-    found += compat::is_in_shared_buffers(table, rel->pages * (2 * i + 1) / (2 * samples));
+    found += compat::BufferFinder(table).has(rel->pages * (2 * i + 1) / (2 * samples));
   return found / static_cast<double>(samples);
 }
 
@@ -98,9 +99,12 @@ Cost Estimate::in_backend(int workers) const { return startup + backend / parall
 
 Whereabouts locate_blocks(const RelOptInfo* rel, Relation relation, const Bitmapset* attributes) {
   const TableId table = compat::table_id(relation);
+  const bool is_open = ActiveSnapshotSet() && gate_obstacle(relation, GetActiveSnapshot()) == nullptr;
+  const auto [cached, unfit] = is_open ? cached_shares(rel, table, attributes) : std::pair(0.0, 0.0);
+  // Where its blocks are besides is not worth the time that it takes to ask of every partition.
+  if (IS_OTHER_REL(rel) && cached == 1 && unfit == 0) return {1, 0, 0, false};
   const double buffered = RelationUsesLocalBuffers(relation) ? 1 : buffered_share(rel, table);
-  if (!ActiveSnapshotSet() || gate_obstacle(relation, GetActiveSnapshot()) != nullptr) return {0, buffered, 0, true};
-  const auto [cached, unfit] = cached_shares(rel, table, attributes);
+  if (!is_open) return {0, buffered, 0, true};
   return {cached, buffered, std::max(0.0, rel->allvisfrac - cached) * (1 - buffered),
           cached < 0.5 || unfit > cached / 2};
 }

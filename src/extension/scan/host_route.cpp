@@ -1,5 +1,12 @@
 #include "extension/scan/host_route.h"
 
+#include "extension/client/board.h"
+#include "extension/pg/buffers.h"
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 extern "C" {
 #include "access/heapam.h"
 #include "access/htup_details.h"
@@ -14,6 +21,33 @@ extern "C" {
 namespace millrace {
 
 static_assert(MaxHeapTuplesPerPage <= positions_per_block(BLCKSZ));
+
+namespace {
+
+// For a copy that no core will read, so that its lines need not be fetched first. The next buffer mostly holds the
+// next block.
+void copy_past_caches(uint8_t* to, const char* page) {
+#ifdef __SSE2__
+  const auto* from = reinterpret_cast<const __m128i*>(page);
+  constexpr size_t kParts = BLCKSZ / sizeof(__m128i);
+  for (size_t line = 0; line < kParts; line += 4) {
+    __builtin_prefetch(from + kParts + line, 0, 2);
+    for (size_t i = line; i < line + 4; ++i)
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i, _mm_loadu_si128(from + i));
+  }
+  _mm_sfence();
+#else
+  std::memcpy(to, page, BLCKSZ);
+#endif
+}
+
+uint32_t count_rows(Page page, OffsetNumber lines) {
+  uint32_t rows = 0;
+  for (OffsetNumber line = FirstOffsetNumber; line <= lines; ++line) rows += ItemIdIsNormal(PageGetItemId(page, line));
+  return rows;
+}
+
+}  // namespace
 
 HostRoute::HostRoute(Relation relation, Snapshot snapshot, BlockNumber block_count)
     : relation_(relation),
@@ -37,15 +71,21 @@ HostRoute::Copied HostRoute::copy_page(Buffer buffer, uint8_t* to,
   heap_page_prune_opt(relation_, buffer);
   LockBuffer(buffer, BUFFER_LOCK_SHARE);
   Page page = BufferGetPage(buffer);
-  Page copy = static_cast<Page>(std::memcpy(to, page, BLCKSZ));
-  const OffsetNumber lines = PageGetMaxOffsetNumber(copy);
+  const OffsetNumber lines = PageGetMaxOffsetNumber(page);
   if (lines > positions_per_block(BLCKSZ)) {
     ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
             errmsg("block %u of relation \"%s\" has %d line pointers, more than fit a page",
                    BufferGetBlockNumber(buffer), RelationGetRelationName(relation_), lines));
   }
-  const bool trusted = PageIsAllVisible(copy) && !snapshot_->takenDuringRecovery;
+  const bool trusted = PageIsAllVisible(page) && !snapshot_->takenDuringRecovery;
   const bool serializable = CheckForSerializableConflictOutNeeded(relation_, snapshot_);
+  if (trusted && !serializable && board().device == DeviceKind::kCuda) {
+    copy_past_caches(to, page);
+    const uint32_t rows = count_rows(page, lines);
+    UnlockReleaseBuffer(buffer);
+    return {rows, true, false};
+  }
+  Page copy = static_cast<Page>(std::memcpy(to, page, BLCKSZ));
   bool whole = PageIsAllVisible(copy);
   bool is_doubtful = false;
   for (OffsetNumber line = FirstOffsetNumber; (!trusted || serializable) && line <= lines; ++line) {
@@ -63,10 +103,7 @@ HostRoute::Copied HostRoute::copy_page(Buffer buffer, uint8_t* to,
     is_doubtful = is_doubtful || (first_followed_xid && has_older_writer(tuple.t_data, *first_followed_xid));
   }
   UnlockReleaseBuffer(buffer);
-
-  uint32_t rows = 0;
-  for (OffsetNumber line = FirstOffsetNumber; line <= lines; ++line) rows += ItemIdIsNormal(PageGetItemId(copy, line));
-  return {rows, whole, is_doubtful};
+  return {count_rows(copy, lines), whole, is_doubtful};
 }
 
 uint64_t HostRoute::copy(BlockNumber first, const BlockSet& blocks, uint32_t count, uint8_t* to, Fill& fill) const {

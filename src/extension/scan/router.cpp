@@ -3,6 +3,7 @@
 #include "extension/scan/router.h"
 
 #include "extension/client/board.h"
+#include "extension/pg/buffers.h"
 #include "extension/pg/settings.h"
 #include "extension/scan/visibility_map.h"
 
@@ -119,30 +120,38 @@ void Router::open_bracket(Chunk& chunk) {
   chunk.counters = {};
   chunk.state = State::kAccepted;
   request.lsn = InvalidXLogRecPtr;
-  request.whole.clear(chunk.count);
-  request.direct.clear(chunk.count);
+  BlockSet visible;
+  visible.clear(chunk.count);
   chunk.opened_at = table.direct_allowed && journal::is_on() ? std::optional(journal::next_record()) : std::nullopt;
-  if (table.direct_allowed)
-    request.lsn = sample_visibility_map(table.relation, chunk.first, chunk.count, request.whole);
+  if (table.direct_allowed) request.lsn = sample_visibility_map(table.relation, chunk.first, chunk.count, visible);
   read_pace_.on_opened(request.lsn);
-  const bool cached = take_from_cache(chunk);
+  const bool cached = take_from_cache(chunk, visible);
   if (!cached) cut(chunk, std::min(end_of_range(table, chunk.first) - chunk.first, read_pace_.longest_read()));
   request.first = chunk.first;
   request.count = chunk.count;
   request.may_fill = false;
   request.terms = {};
+  if (!request.is_all_cached) {
+    request.whole.assign(visible, chunk.count);
+    request.direct.clear(chunk.count);
+  }
   if (!cached) offer_fill(chunk);
   pause_point(Pause::kSampled, chunk.first, chunk.count);
   // A chunk that keeps losing its buffer is sure to finish by the host route.
   if (cached || chunk.revocations > 1 || !read_pace_.may_read_directly(chunk.count)) return;
 
   // Step 4: what is all-visible and, after the sample, absent from shared_buffers is direct.
-  request.whole.each(chunk.count, [&](uint32_t block) {
-    if (request_.test.omits(Omission::kProbe) || !compat::is_in_shared_buffers(table.id, chunk.first + block))
-      request.direct.add(block);
+  compat::BufferFinder buffers(table.id);
+  visible.each(chunk.count, [&](uint32_t block) {
+    if (request_.test.omits(Omission::kProbe) || !buffers.has(chunk.first + block)) request.direct.add(block);
   });
   pause_point(Pause::kProbed, chunk.first, chunk.count);
-  if (request.direct.count(0, chunk.count) > 0) submit_read(chunk);
+  if (request.direct.count(0, chunk.count) == 0) return;
+  request.host.clear(chunk.count);
+  for (uint32_t block = 0; (block = visible.find(block, chunk.count, false)) < chunk.count; ++block) {
+    if (!buffers.has(chunk.first + block)) request.host.add(block);
+  }
+  submit_read(chunk);
 }
 
 // Step 6: the transport makes a private copy of the direct blocks. Step 8, the kernel's check of that copy, follows
@@ -207,10 +216,11 @@ void Router::close_bracket(Chunk& chunk) {
 // Step 5: every other block takes the host route. Step 9: only now may the engine evaluate anything.
 bool Router::submit_run(Chunk& chunk) {
   ChunkRequest& request = request_of(chunk);
-  BlockSet::each_word(0, chunk.count, [&](uint32_t i, uint64_t within) {
+  const uint32_t routed = request.is_all_cached ? 0 : chunk.count;
+  BlockSet::each_word(0, routed, [&](uint32_t i, uint64_t within) {
     request.host.words[i] = ~(request.direct.words[i] | request.cached.words[i]) & within;
   });
-  const uint32_t host_blocks = request.host.count(0, chunk.count);
+  const uint32_t host_blocks = request.host.count(0, routed);
   chunk.counters.host_blocks = host_blocks - chunk.counters.bounced_blocks;
   chunk.host_rows = 0;
   request.host_buffer = kNoBuffer;

@@ -63,6 +63,8 @@ class Router {
   // From now on, rows that wait for an answer or for room run again, out of their order.
   void run_again_with(Answerer& answerer) { answerer_ = &answerer; }
 
+  // Sends the first chunks if the cache has some of them, and waits for none.
+  void get_going();
   // The next chunk in block order, valid until the next call. At the end, blocks may be left that the engine is no
   // use for: the caller claims them itself.
   std::optional<FinishedChunk> next();
@@ -136,8 +138,9 @@ class Router {
   Freshness* freshness_of(Table& table);
   bool find_cached(Table& table, BlockNumber first, uint32_t count, XLogRecPtr lsn, const BlockSet& visible,
                    BlockSet& cached);
-  bool is_worth_serving(const Table& table, const ChunkRequest& request, BlockNumber first, BlockRun range) const;
-  bool take_from_cache(Chunk& chunk);
+  static bool is_worth_serving(const Table& table, BlockNumber first, BlockRun range, uint32_t served,
+                               const BlockSet& visible);
+  bool take_from_cache(Chunk& chunk, const BlockSet& visible);
   void offer_fill(Chunk& chunk);
   void open_bracket(Chunk& chunk);
   void open_bundle(Chunk& chunk);
@@ -149,6 +152,7 @@ class Router {
   uint64_t account_for(Chunk& chunk);
   void on_answer(Chunk& chunk, Status status);
   bool advance();
+  void advance_all();
   FinishedChunk deliver(Chunk& chunk);
 
   Link& link_;

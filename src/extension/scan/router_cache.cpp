@@ -52,14 +52,13 @@ bool Router::find_cached(Table& table, BlockNumber first, uint32_t count, XLogRe
 }
 
 // Whether the cache has nearly all of a range that filling it again would give.
-bool Router::is_worth_serving(const Table& table, const ChunkRequest& request, BlockNumber first,
-                              BlockRun range) const {
-  const uint32_t served = request.cached.count(range.begin, range.end);
+bool Router::is_worth_serving(const Table& table, BlockNumber first, BlockRun range, uint32_t served,
+                              const BlockSet& visible) {
   const uint32_t length = range.end - range.begin;
   if (served == length) return true;
   const Freshness* freshness = table.freshness;
   const bool goes_by_map = freshness == nullptr || freshness->goes_by_map();
-  if (goes_by_map && served > 0 && served * 8 >= request.whole.count(range.begin, range.end) * 7) return true;
+  if (goes_by_map && served > 0 && served * 8 >= visible.count(range.begin, range.end) * 7) return true;
   uint32_t followed = 0;
   const auto [begin, end] = std::pair(first + range.begin, first + range.end);
   for (const CachedRun& run : freshness != nullptr ? cached_runs(table, begin, end) : std::span<const CachedRun>()) {
@@ -70,24 +69,30 @@ bool Router::is_worth_serving(const Table& table, const ChunkRequest& request, B
 
 // Blocks that the cache serves skip steps 4 to 8. The chunk keeps the ranges at its start that are worth serving, while
 // their other blocks fit one host buffer.
-bool Router::take_from_cache(Chunk& chunk) {
+bool Router::take_from_cache(Chunk& chunk, const BlockSet& visible) {
   Table& table = *chunk.table;
   ChunkRequest& request = request_of(chunk);
-  request.follows = find_cached(table, chunk.first, chunk.count, request.lsn, request.whole, request.cached);
+  BlockSet cached;
+  const bool follows = find_cached(table, chunk.first, chunk.count, request.lsn, visible, cached);
   uint32_t taken = 0;
-  for (uint32_t others = 0; taken < chunk.count;) {
+  uint32_t served = 0;
+  while (taken < chunk.count) {
     const uint32_t end = std::min(end_of_range(table, chunk.first + taken) - chunk.first, chunk.count);
-    others += end - taken - request.cached.count(taken, end);
-    if (others > buffer_blocks_ || !is_worth_serving(table, request, chunk.first, {taken, end})) break;
+    const uint32_t more = cached.count(taken, end);
+    if (end - served - more > buffer_blocks_ || !is_worth_serving(table, chunk.first, {taken, end}, more, visible))
+      break;
     taken = end;
+    served += more;
   }
+  request.follows = follows && taken > 0;
+  request.is_all_cached = taken > 0 && served == taken;
   if (taken == 0) {
     request.cached.clear(chunk.count);
-    request.follows = false;
     return false;
   }
   cut(chunk, taken);
-  chunk.counters.cached_blocks = request.cached.count(0, taken);
+  if (!request.is_all_cached) request.cached.assign(cached, taken);
+  chunk.counters.cached_blocks = served;
   return true;
 }
 
@@ -134,8 +139,7 @@ void Router::open_bundle(Chunk& chunk) {
   request.count = chunk.count;
   request.may_fill = false;
   request.follows = catchup_ != nullptr;
-  request.direct.clear(chunk.count);
-  request.cached.add_range(0, chunk.count);
+  request.is_all_cached = true;
   for (uint32_t i = 0; i < chunk.bundled; ++i) request.bundled_lsns[i] = chunk.table[i].bundled_lsn;
 }
 

@@ -227,6 +227,22 @@ FinishedChunk Router::deliver(Chunk& chunk) {
   return {chunk.first, chunk.count, &tray, scanned, false, partition};
 }
 
+// It stops at a first chunk that has nothing for the caller to do, whose tray is then used again.
+void Router::advance_all() {
+  const auto is_idle = [&](const Chunk& chunk) {
+    const ChunkResult* result = chunk.state == State::kFinished ? &link_.mailbox().trays[chunk.tray].result : nullptr;
+    return result != nullptr && result->rows == 0 && result->marked == 0 && !result->drain;
+  };
+  timed(tables_[0].counters->routing_ns, [&] {
+    while (advance() && !is_idle(*head_)) CHECK_FOR_INTERRUPTS();
+  });
+}
+
+// Chunks that are read would hold buffers until their caller came back.
+void Router::get_going() {
+  if (!tables_[0].cached.empty()) advance_all();
+}
+
 std::optional<FinishedChunk> Router::next() {
   if (delivered_ != nullptr) {
     if (delivered_->tray != kNoTray) busy_trays_ &= ~(uint64_t{1} << delivered_->tray);
@@ -239,9 +255,7 @@ std::optional<FinishedChunk> Router::next() {
     }
   }
   for (;;) {
-    timed(tables_[0].counters->routing_ns, [&] {
-      while (advance()) CHECK_FOR_INTERRUPTS();
-    });
+    advance_all();
     if (head_ == nullptr) return std::nullopt;
     if (head_->state >= State::kFinished) return deliver(*head_);
     timed(tables_[0].counters->waiting_ns, [&] { link_.wait(wants_host_buffer_); });
