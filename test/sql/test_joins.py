@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.plan import AGGREGATE, JOIN
+from harness.plan import AGGREGATE, JOIN, SCAN
 from harness.routes import compare_routes, make_visible
 from harness.session import PARALLEL
 
@@ -111,6 +111,16 @@ def test_several_joins(db, joins, chunk_size):
 )
 def test_other_joins_are_right_and_use_the_engine_in_part(db, sql):
     assert db.compare(sql).in_engine
+
+
+def test_cached_inner_sides_that_depend_on_an_outer_row(db):
+    """Their scans begin before they are asked for a row."""
+    db.set({"millrace.use_cache": "on", "millrace.whole_queries": "off"})
+    db.execute("SELECT millrace_prewarm(name) FROM unnest('{sales,shops,items}'::regclass[]) AS name")
+    sql = """SELECT n, (SELECT sum(s.units) FROM sales AS s JOIN shops USING (shop) JOIN items AS i ON i.item = s.item
+                        WHERE region <> n AND variant <> n) FROM generate_series(0, 3) AS n"""
+    scans = db.compare(sql, AGGREGATE).only(SCAN)
+    assert len(scans.ours) == 2 and scans.cached == 4 * (db.blocks("shops") + db.blocks("items")), scans
 
 
 def test_a_row_with_more_matches_than_any_buffer(db):

@@ -39,6 +39,17 @@ def test_choice_without_force(db, sql, chosen):
     assert (plan.in_engine, bool(plan.providers)) == (chosen, chosen), plan
 
 
+@pytest.mark.usefixtures("large")
+def test_a_table_too_small_for_the_engine_still_feeds_a_join(db):
+    db.execute("CREATE TABLE middling AS SELECT g AS v, g % 5 AS kind FROM generate_series(1, 16000) AS g")
+    make_visible(db, "middling")
+    db.execute("SELECT millrace_prewarm('middling'), millrace_prewarm('large')")
+    db.set({"millrace.force": "off", "millrace.use_cache": "on", "millrace.whole_queries": "off"})
+    assert not db.explain("SELECT count(*) FROM middling WHERE kind = 1").providers
+    plan = db.compare("SELECT sum(amount) FROM large JOIN middling USING (v) WHERE kind = 1", AGGREGATE)
+    assert plan.only(SCAN).cached == db.blocks("middling"), plan
+
+
 @pytest.mark.usefixtures("numbers")
 @pytest.mark.parametrize(
     "sql",

@@ -87,6 +87,8 @@ void Server::serve(uint64_t number) {
     if (size <= 0) break;
     if (size != sizeof request) request.verb = static_cast<Verb>(UINT8_MAX);
     session.handle(request, descriptors);
+    // Such a request soon has its reply, and then a successor. Waking for each takes as long as a GPU's work on it.
+    if (!is_about_chunk(request.verb) && engine_.board.device == DeviceKind::kCuda) awake_until_ = Clock::now() + 250us;
   }
   epoll_ctl(events_.get(), EPOLL_CTL_DEL, session.socket(), nullptr);
   session.close();
@@ -119,7 +121,7 @@ void Server::keep_watch() {
 
 void Server::poll() {
   std::array<epoll_event, 64> ready{};
-  const std::chrono::milliseconds timeout = sessions_.empty() ? kIdleTick : kTick;
+  const std::chrono::milliseconds timeout = Clock::now() < awake_until_ ? 0ms : sessions_.empty() ? kIdleTick : kTick;
   const int count = epoll_wait(events_.get(), ready.data(), ready.size(), static_cast<int>(timeout.count()));
   for (int i = 0; i < count; ++i) {
     if (ready[i].data.u64 == kListener) {

@@ -34,6 +34,7 @@ class Server {
   Descriptor reserve_;  // given up to turn a backend away when no other descriptor is left
   uint64_t last_session_ = 0;
   std::map<uint64_t, std::shared_ptr<Session>> sessions_;
+  Clock::time_point awake_until_;
   Clock::time_point last_watch_;
   Clock::time_point last_sweep_;
 };

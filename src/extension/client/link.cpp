@@ -1,6 +1,7 @@
 #include "extension/client/link.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -126,6 +127,7 @@ bool Link::greet() {
   madvise(mailbox_, sizeof(Mailbox), MADV_DONTDUMP);
 
   Descriptors descriptors{};
+  watch_for_reply();
   while (!receive(descriptors) && !lost_) wait();
   if (descriptors.count == 0) return false;
   const bool mapped = engine_start_ == board().starts && map_host_buffers(descriptors.values[0], engine_start_);
@@ -190,7 +192,17 @@ void Link::send(Request request, std::span<const int> descriptors) {
   }
 }
 
+// Most replies come sooner than a sleep would end. Beside the CPU device, this core has better things to do.
+void Link::watch_for_reply() const {
+  if (board().device != DeviceKind::kCuda) return;
+  const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(150);
+  for (pollfd reply{socket_, POLLIN, 0}; ::poll(&reply, 1, 0) == 0 && std::chrono::steady_clock::now() < end;) {
+  }
+}
+
 Reply Link::await_reply() {
+  if (!reply_) watch_for_reply();
+  if (!reply_) poll();
   while (!reply_) {
     wait();
     poll();

@@ -44,6 +44,7 @@ class Link {
   static void release_all(ResourceReleasePhase phase, bool commit, bool top_level, void* argument);
   bool greet();
   bool receive(Descriptors& descriptors);
+  void watch_for_reply() const;
   Reply await_reply();
   void await_posted();
 

@@ -76,7 +76,7 @@ uint64_t EngineJob::open() {
   return Meeting::kNoJob;
 }
 
-// The engine indexes each table while the next is filled.
+// While one table is filled, the engine indexes the one before it and begins on the next.
 bool EngineJob::build_join_tables(uint64_t job) {
   const std::span joins = fallback_.joins();
   const auto is_sealed = [&](const InnerSide& side) {
@@ -88,8 +88,11 @@ bool EngineJob::build_join_tables(uint64_t job) {
   };
   for (uint32_t i = 0; i < joins.size(); ++i) {
     // Other nodes expect to run in the query's own memory.
-    const bool is_built =
-        within(node_.state->es_query_cxt, [&] { return joins[i].build(*link_, job, i, node_.ps_ExprContext); });
+    const bool is_built = within(node_.state->es_query_cxt, [&] {
+      if (i == 0) joins[0].begin_build(job, 0);
+      if (i + 1 < joins.size()) joins[i + 1].begin_build(job, i + 1);
+      return joins[i].build(*link_, i, node_.ps_ExprContext);
+    });
     if (!is_built || (i > 0 && !is_sealed(joins[i - 1]))) return false;
     link_->post(Verb::kSeal, i);
   }

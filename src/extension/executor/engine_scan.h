@@ -50,6 +50,9 @@ class EngineScan {
   // memory context.
   EngineScan(Link& link, RoutedTable table, LateValues& late_values, const Recipe& recipe, const Compiled& compiled,
              ScanRequest request = {});
+  void get_going() {
+    within(memory_, [&] { router_.get_going(); });
+  }
   // As Router::next. The rows of the last chunk must have been dealt with: late values that they reached are now set.
   std::optional<FinishedChunk> next();
   // For a pipeline, where one row handed back makes PostgreSQL build the inner sides again, or finish every group.

@@ -50,8 +50,11 @@ void InnerSide::end_in_table(Recipe& scan) const {
         scan.outputs, makeVarFromTargetEntry(OUTER_VAR, items<TargetEntry>(rows()->plan->targetlist)[attribute - 1]));
 }
 
-bool InnerSide::build(Link& link, uint64_t job, uint32_t number, ExprContext* context) const {
+void InnerSide::begin_build(uint64_t job, uint32_t number) const {
   if (is_plan_of(rows()->plan, kScanPlan)) feed_join_table(rows(), {this, job, number});
+}
+
+bool InnerSide::build(Link& link, uint32_t number, ExprContext* context) const {
   RowBuffer buffer(link);
   const auto flush = [&] {
     const size_t count = buffer.take();

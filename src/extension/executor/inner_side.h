@@ -23,8 +23,10 @@ struct InnerSide {
   bool needs_match() const { return plan()->join.jointype == JOIN_INNER || plan()->join.jointype == JOIN_SEMI; }
   // Makes each of the rows of our own scan below the Hash node a row of the join table.
   void end_in_table(Recipe& scan) const;
-  // Sends all of the table's rows. False if it outgrew its memory, or has a key that the device cannot hold.
-  bool build(Link& link, uint64_t job, uint32_t number, ExprContext* context) const;
+  // Sets our own scan going, if there is one.
+  void begin_build(uint64_t job, uint32_t number) const;
+  // Sends the rest of the table's rows. False if it outgrew its memory, or has a key that the device cannot hold.
+  bool build(Link& link, uint32_t number, ExprContext* context) const;
 };
 
 }  // namespace millrace

@@ -40,6 +40,7 @@ class EngineRows {
       // Rows for a join table cost the backend more than the engine, however many they are.
       if (output == Output::kJoinTable && table.rates) table.rates->delivered_byte = table.rates->delivered_row = 0;
       scan_ = make<EngineScan>(*link_, table, late_values_, recipe, compiled, request);
+      if (feed) scan_->get_going();
       return true;
     }
     leaf_.remember(Outlook::kFutile);
@@ -151,8 +152,7 @@ struct ScanNode {
   Leaf leaf;
   State state;
   BlockNumber head_start;  // what is left of it
-  std::optional<Feed> feed;
-  MemoryContext memory;  // of `engine`
+  MemoryContext memory;    // of `engine`
   EngineRows* engine;
 
   static ScanNode& of(void* node) { return *static_cast<ScanNode*>(node); }
@@ -165,20 +165,23 @@ struct ScanNode {
     }
   }
 
+  void begin_execution(std::optional<Feed> feed) {
+    Assert(state == State::kIdle);
+    head_start = feed ? 0 : leaf.head_start(node_plan(leaf.plan()->custom_private));
+    leaf.start(head_start > 0);
+    state = head_start > 0 ? State::kHeadStart : call_engine(feed, false);
+  }
+
   // False at the end of the table.
   bool advance() {
     switch (state) {
-      case State::kIdle:
-        head_start = feed ? 0 : leaf.head_start(node_plan(leaf.plan()->custom_private));
-        leaf.start(head_start > 0);
-        state = head_start > 0 ? State::kHeadStart : call_engine(false);
-        return true;
+      case State::kIdle: begin_execution(std::nullopt); return true;
       case State::kHeadStart:
         if (!leaf.claims().any_left()) return false;
         if (head_start > 0) {
           head_start -= leaf.claim_for_reader(head_start);
         } else {
-          state = call_engine(true);
+          state = call_engine(std::nullopt, true);
         }
         return true;
       case State::kInEngine:
@@ -190,14 +193,13 @@ struct ScanNode {
     pg_unreachable();
   }
 
-  State call_engine(bool may_stop) {
-    const std::optional<Feed> wanted = std::exchange(feed, std::nullopt);
+  State call_engine(std::optional<Feed> feed, bool may_stop) {
     if (!settings::enabled || !leaf.is_promising()) return State::kInBackend;
     if (memory == nullptr)
       memory = AllocSetContextCreate(leaf.node()->state->es_query_cxt, "MillraceScan", ALLOCSET_DEFAULT_SIZES);
     return within(memory, [&] {
       engine = make<EngineRows>(leaf);
-      return engine->start(wanted, may_stop) ? State::kInEngine : State::kInBackend;
+      return engine->start(feed, may_stop) ? State::kInEngine : State::kInBackend;
     });
   }
 
@@ -247,6 +249,10 @@ constexpr CustomExecMethods kMethods{
 
 const CustomScanMethods kScanPlan{kMethods.CustomName, [](CustomScan*) { return make_state<ScanNode>(kMethods); }};
 
-void feed_join_table(PlanState* scan, Feed feed) { ScanNode::of(scan).feed = feed; }
+void feed_join_table(PlanState* scan, Feed feed) {
+  // ExecProcNode() would restart it, when some of its rows were in the table already.
+  if (scan->chgParam != nullptr) ExecReScan(scan);
+  ScanNode::of(scan).begin_execution(feed);
+}
 
 }  // namespace millrace

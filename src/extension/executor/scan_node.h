@@ -12,7 +12,7 @@ struct Feed {
   uint32_t table;
 };
 
-// For its next execution the scan puts what rows it can straight into a join table, and returns only the others.
+// Begins an execution in which the scan puts what rows it can straight into a join table, and returns only the others.
 void feed_join_table(PlanState* scan, Feed feed);
 
 }  // namespace millrace

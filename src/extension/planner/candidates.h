@@ -36,6 +36,7 @@ struct TableScan {
 struct InnerFacts {
   bool is_repeatable;
   Cost likely_cost;  // of its cheapest path
+  Path* feed;
 };
 
 struct RelFacts {

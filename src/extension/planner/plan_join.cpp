@@ -70,7 +70,10 @@ bool is_repeatable(PlannerInfo* root, const RelOptInfo* inner) {
 
 const InnerFacts& inner_facts(const JoinSides& join) {
   std::optional<InnerFacts>& known = facts_of(join.inner).inner;
-  if (!known) known = {is_repeatable(join.root, join.inner), likely_cost(join.root, join.inner->cheapest_total_path)};
+  if (known) return *known;
+  const bool repeatable = is_repeatable(join.root, join.inner);
+  known = {repeatable, likely_cost(join.root, join.inner->cheapest_total_path),
+           repeatable ? feed_of(join.root, join.inner) : nullptr};
   return *known;
 }
 
@@ -80,14 +83,13 @@ struct Inner {
 };
 
 Inner choose_inner(const JoinSides& join, bool partial) {
-  const auto [repeatable, cheapest] = inner_facts(join);
+  const auto [repeatable, cheapest, feed] = inner_facts(join);
   if (partial && !repeatable) return {};
   Path* path = partial ? get_cheapest_parallel_safe_total_inner(join.inner->pathlist) : join.inner->cheapest_total_path;
   if (path == nullptr || path->param_info != nullptr) return {};
   const Cost indexing = path->rows * cpu_operator_cost * 2 + further_startup_cost();
   const Cost running = path == join.inner->cheapest_total_path ? cheapest : path->total_cost;
   const Cost sending = running + estimate_transfer(path->rows, bytes_of_row(path->pathtarget)).backend;
-  Path* feed = repeatable ? facts_of(join.inner).feed : nullptr;
   if (feed != nullptr && (feed->parallel_safe || !partial) && feed->total_cost < sending)
     return {feed, feed->total_cost + indexing};
   return {path, sending + indexing};

@@ -178,13 +178,20 @@ bool gains_from_workers(const Rivals& rivals) {
   return rivals.partial.cost > 0 && rivals.serial.cost > kMargin * (rivals.partial.cost + parallel_setup_cost);
 }
 
+bool can_stay_in_engine(PlannerInfo* root, const TableScan& scan) {
+  return !scan.has_backend_quals && !level_of(root).inspects_storage;
+}
+
+void add_feed(RelOptInfo* rel, const TableScan& scan) {
+  facts_of(rel).feed = make_scan_path(rel, scan, scan.estimate + Estimate{further_startup_cost()}, 0);
+}
+
 void add_candidates(PlannerInfo* root, RelOptInfo* rel, const TableScan& scan, Estimate scanning, int workers) {
-  if (scan.has_backend_quals || level_of(root).inspects_storage) return;
+  if (!can_stay_in_engine(root, scan)) return;
   RelFacts& facts = facts_of(rel);
   facts.serial = {make_source_path(rel, scan, scanning, 0), scanning, scan.quals, {}};
   if (workers > 0) facts.partial = {make_source_path(rel, scan, scanning, workers), scanning, scan.quals, {}};
-  scanning.wants_workers = false;
-  facts.feed = make_scan_path(rel, scan, scanning, 0);
+  add_feed(rel, scan);
 }
 
 void add_table_paths(PlannerInfo* root, RelOptInfo* rel) {
@@ -273,6 +280,19 @@ void add_append_candidates(PlannerInfo* root, RelOptInfo* rel) {
 }
 
 }  // namespace
+
+Path* feed_of(PlannerInfo* root, RelOptInfo* rel) {
+  const RelFacts& facts = facts_of(rel);
+  // An inquiry has studied every table that it could, and would take a second refusal for the join's.
+  const bool was_passed_over = facts.feed == nullptr && rel->reloptkind == RELOPT_BASEREL &&
+                               !root->simple_rte_array[rel->relid]->inh &&
+                               (inquiry == nullptr || facts.table != nullptr);
+  if (!was_passed_over || rel->cheapest_total_path->total_cost < further_startup_cost()) return facts.feed;
+  const TableScan* scan = study_table(root, rel);
+  if (scan != nullptr && scan->plan.assumed != Outlook::kFutile && can_stay_in_engine(root, *scan))
+    add_feed(rel, *scan);
+  return facts.feed;
+}
 
 void add_scan_paths(PlannerInfo* root, RelOptInfo* rel, RangeTblEntry* entry) {
   if (IS_DUMMY_REL(rel)) return;

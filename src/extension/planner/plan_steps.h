@@ -15,6 +15,8 @@ struct JoinSides {
 };
 
 void add_scan_paths(PlannerInfo* root, RelOptInfo* rel, RangeTblEntry* entry);
+// As RelFacts::feed. A table that is too small to call the engine for may still be worth it beside a large one.
+Path* feed_of(PlannerInfo* root, RelOptInfo* rel);
 void add_join_paths(const JoinSides& join);
 void add_aggregate_paths(PlannerInfo* root, RelOptInfo* input, RelOptInfo* rel, GroupPathExtraData* extra);
 void add_distinct_paths(PlannerInfo* root, RelOptInfo* input, RelOptInfo* rel);
