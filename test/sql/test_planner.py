@@ -39,15 +39,35 @@ def test_choice_without_force(db, sql, chosen):
     assert (plan.in_engine, bool(plan.providers)) == (chosen, chosen), plan
 
 
-@pytest.mark.usefixtures("large")
-def test_a_table_too_small_for_the_engine_still_feeds_a_join(db):
-    db.execute("CREATE TABLE middling AS SELECT g AS v, g % 5 AS kind FROM generate_series(1, 16000) AS g")
+@pytest.fixture
+def middling(db, large):
+    db.execute("""DROP TABLE IF EXISTS middling;
+        CREATE TABLE middling AS SELECT g AS v, g % 5 AS kind FROM generate_series(1, 16000) AS g""")
     make_visible(db, "middling")
     db.execute("SELECT millrace_prewarm('middling'), millrace_prewarm('large')")
     db.set({"millrace.force": "off", "millrace.use_cache": "on", "millrace.whole_queries": "off"})
+
+
+@pytest.mark.usefixtures("middling")
+@pytest.mark.parametrize("geqo_threshold", [12, 2])
+def test_a_table_too_small_for_the_engine_still_feeds_a_join(db, geqo_threshold):
+    db.set({"geqo_threshold": geqo_threshold})
     assert not db.explain("SELECT count(*) FROM middling WHERE kind = 1").providers
-    plan = db.compare("SELECT sum(amount) FROM large JOIN middling USING (v) WHERE kind = 1", AGGREGATE)
-    assert plan.only(SCAN).cached == db.blocks("middling"), plan
+    sql = """SELECT sum(amount) FROM large JOIN middling AS a ON a.v = large.v JOIN middling AS b ON b.v = id % 16000
+             WHERE a.kind = 1 AND b.kind < 3"""
+    assert db.outcome(sql) == db.expected(sql)
+    plan = db.explain(sql)
+    assert plan.only(SCAN).cached == 2 * db.blocks("middling"), plan
+
+
+@pytest.mark.usefixtures("middling")
+def test_the_fallback_reads_such_a_table_itself(db):
+    rarely_huge = "CASE id WHEN 1001 THEN 1e15 ELSE 1 END"
+    sql = f"""SELECT sum(amount * {rarely_huge} * {rarely_huge} * {rarely_huge}) FROM large JOIN middling USING (v)
+              WHERE kind = 1"""
+    assert db.outcome(sql) == db.expected(sql)
+    scan = db.explain(sql).only(SCAN)
+    assert [node["Actual Loops"] for node in scan.ours] == [2] and scan.cached == db.blocks("middling"), scan
 
 
 @pytest.mark.usefixtures("numbers")

@@ -72,6 +72,7 @@ uint64_t EngineJob::open() {
   const Reply opened = link_->call(Verb::kOpenJob);
   if (opened.status != Status::kOk) return Meeting::kNoJob;
   if (build_join_tables(opened.value)) return opened.value;
+  within(node_.state->es_query_cxt, [&] { std::ranges::for_each(joins, &InnerSide::abandon_build); });
   for (Source* source : sources_) source->leaf.remember(Outlook::kFutile);
   return Meeting::kNoJob;
 }

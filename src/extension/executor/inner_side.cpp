@@ -54,6 +54,10 @@ void InnerSide::begin_build(uint64_t job, uint32_t number) const {
   if (is_plan_of(rows()->plan, kScanPlan)) feed_join_table(rows(), {this, job, number});
 }
 
+void InnerSide::abandon_build() const {
+  if (is_plan_of(rows()->plan, kScanPlan)) ExecReScan(rows());
+}
+
 bool InnerSide::build(Link& link, uint32_t number, ExprContext* context) const {
   RowBuffer buffer(link);
   const auto flush = [&] {

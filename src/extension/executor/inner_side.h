@@ -25,6 +25,7 @@ struct InnerSide {
   void end_in_table(Recipe& scan) const;
   // Sets our own scan going, if there is one.
   void begin_build(uint64_t job, uint32_t number) const;
+  void abandon_build() const;
   // Sends the rest of the table's rows. False if it outgrew its memory, or has a key that the device cannot hold.
   bool build(Link& link, uint32_t number, ExprContext* context) const;
 };

@@ -43,6 +43,7 @@ struct LeafPlan {
   BlockNumber fill_blocks;  // as in RoutedTable
   bool wants_stored_form;   // the same
   BlockNumber blocks = 0;
+  bool only_feeds = false;  // too small for the engine, unless its rows stay there
 };
 
 inline NodePlan& node_plan(const List* custom_private) { return unpack<NodePlan>(linitial(custom_private)); }

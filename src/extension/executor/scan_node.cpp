@@ -194,7 +194,7 @@ struct ScanNode {
   }
 
   State call_engine(std::optional<Feed> feed, bool may_stop) {
-    if (!settings::enabled || !leaf.is_promising()) return State::kInBackend;
+    if (!settings::enabled || (!feed && leaf.planned().only_feeds) || !leaf.is_promising()) return State::kInBackend;
     if (memory == nullptr)
       memory = AllocSetContextCreate(leaf.node()->state->es_query_cxt, "MillraceScan", ALLOCSET_DEFAULT_SIZES);
     return within(memory, [&] {

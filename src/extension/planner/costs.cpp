@@ -101,8 +101,8 @@ Whereabouts locate_blocks(const RelOptInfo* rel, Relation relation, const Bitmap
   const TableId table = compat::table_id(relation);
   const bool is_open = ActiveSnapshotSet() && gate_obstacle(relation, GetActiveSnapshot()) == nullptr;
   const auto [cached, unfit] = is_open ? cached_shares(rel, table, attributes) : std::pair(0.0, 0.0);
-  // Where its blocks are besides is not worth the time that it takes to ask of every partition.
-  if (IS_OTHER_REL(rel) && cached == 1 && unfit == 0) return {1, 0, 0, false};
+  // Probing shared_buffers for every partition takes too long, so PostgreSQL gets the benefit of the doubt.
+  if (IS_OTHER_REL(rel) && cached == 1 && unfit == 0) return {1, 1, 0, false};
   const double buffered = RelationUsesLocalBuffers(relation) ? 1 : buffered_share(rel, table);
   if (!is_open) return {0, buffered, 0, true};
   return {cached, buffered, std::max(0.0, rel->allvisfrac - cached) * (1 - buffered),

@@ -288,9 +288,14 @@ Path* feed_of(PlannerInfo* root, RelOptInfo* rel) {
                                !root->simple_rte_array[rel->relid]->inh &&
                                (inquiry == nullptr || facts.table != nullptr);
   if (!was_passed_over || rel->cheapest_total_path->total_cost < further_startup_cost()) return facts.feed;
-  const TableScan* scan = study_table(root, rel);
-  if (scan != nullptr && scan->plan.assumed != Outlook::kFutile && can_stay_in_engine(root, *scan))
-    add_feed(rel, *scan);
+  // The genetic optimiser frees what a join allocates, and comes back to the same tables.
+  within(GetMemoryChunkContext(rel), [&] {
+    const TableScan* studied = study_table(root, rel);
+    if (studied == nullptr || studied->plan.assumed == Outlook::kFutile || !can_stay_in_engine(root, *studied)) return;
+    TableScan scan = *studied;
+    scan.plan.only_feeds = true;
+    add_feed(rel, scan);
+  });
   return facts.feed;
 }
 

@@ -63,7 +63,7 @@ class Router {
   // From now on, rows that wait for an answer or for room run again, out of their order.
   void run_again_with(Answerer& answerer) { answerer_ = &answerer; }
 
-  // Sends the first chunks if the cache has some of them, and waits for none.
+  // Sends the first chunks if the cache has the whole table, and waits for none.
   void get_going();
   // The next chunk in block order, valid until the next call. At the end, blocks may be left that the engine is no
   // use for: the caller claims them itself.

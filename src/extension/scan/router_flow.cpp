@@ -240,7 +240,9 @@ void Router::advance_all() {
 
 // Chunks that are read would hold buffers until their caller came back.
 void Router::get_going() {
-  if (!tables_[0].cached.empty()) advance_all();
+  BlockNumber cached = 0;
+  for (const CachedRun& run : tables_[0].cached) cached += run.count;
+  if (cached >= tables_[0].block_count()) advance_all();
 }
 
 std::optional<FinishedChunk> Router::next() {
