@@ -2,6 +2,9 @@
 
 #include "engine/device/simd.h"
 
+#include <array>
+#include <bit>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/device/simd.cpp"
 #include <hwy/foreach_target.h>  // NOLINT(misc-header-include-cycle)
@@ -63,16 +66,26 @@ void keep_codes(Codes codes, const CodeSet& wanted, uint32_t count, uint32_t* ma
   if (codes.width == 4) keep_codes_of<uint32_t>(codes.data, wanted, count, marks);
 }
 
+// For each byte, which of its bits are set.
+constexpr auto kSetBits = [] {
+  std::array<std::array<uint16_t, 8>, 256> table{};
+  for (uint32_t byte = 0; byte < table.size(); ++byte) {
+    for (uint32_t rest = byte, i = 0; rest != 0; rest &= rest - 1) table[byte][i++] = std::countr_zero(rest);
+  }
+  return table;
+}();
+
+// Below AVX-512, Highway 1.0's Compress() copies a table to the stack in every call.
 uint32_t list_marked(const uint32_t* marks, uint32_t count, uint16_t* list) {
-  const hn::RebindToSigned<Halves> tag;
-  const hn::Rebind<uint16_t, Halves> numbers;
-  auto rows = hn::Iota(tag, 0);
+  const hn::CappedTag<uint32_t, 8> tag;
+  const hn::Rebind<uint16_t, decltype(tag)> numbers;
   size_t listed = 0;
   for (uint32_t row = 0; row < count; row += hn::Lanes(tag)) {
-    const auto marked = hn::MaskFromVec(hn::BitCast(tag, hn::LoadU(Halves(), marks + row)));
-    hn::StoreU(hn::DemoteTo(numbers, hn::Compress(rows, marked)), numbers, list + listed);
-    listed += hn::CountTrue(tag, marked);
-    rows = hn::Add(rows, hn::Set(tag, static_cast<int32_t>(hn::Lanes(tag))));
+    uint8_t marked[8];
+    hn::StoreMaskBits(tag, hn::MaskFromVec(hn::LoadU(tag, marks + row)), marked);
+    const auto rows = hn::Add(hn::LoadU(numbers, kSetBits[marked[0]].data()), hn::Set(numbers, row));
+    hn::StoreU(rows, numbers, list + listed);
+    listed += hwy::PopCount(marked[0]);
   }
   return listed;
 }
