@@ -18,8 +18,8 @@ namespace {
 using kernels::CheckPages;
 using kernels::Evaluation;
 
-// For loops that the compiler makes vector instructions of.
-#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+// For loops that the compiler makes vector instructions of. Clang cannot both clone and flatten.
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__) && !defined(__clang__)
 #define MILLRACE_CLONED __attribute__((target_clones("default", "arch=x86-64-v3", "arch=x86-64-v4"), flatten))
 #else
 #define MILLRACE_CLONED
