@@ -21,6 +21,7 @@ inline constexpr uint16_t kAllVisible = 0x4;
 inline constexpr uint16_t kKnownPageFlags = 0x7;
 inline constexpr uint16_t kPageVersion = 4;
 inline constexpr uint32_t kTupleHeaderBytes = 23;
+inline constexpr uint32_t kLeastTupleBytes = 24;  // a header is always padded
 
 struct LinePointer {
   uint32_t bits;
@@ -50,7 +51,7 @@ struct Page {
   }
 
   MILLRACE_SHARED bool holds(LinePointer line) const {
-    return (line.offset() % 8 == 0) & (line.offset() >= header().upper) & (line.length() >= kTupleHeaderBytes) &
+    return (line.offset() % 8 == 0) & (line.offset() >= header().upper) & (line.length() >= kLeastTupleBytes) &
            (line.offset() + line.length() <= size);
   }
 

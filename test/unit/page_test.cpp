@@ -105,7 +105,7 @@ TEST_P(PageCheck, RejectsMoreLinePointersThanAHeapPageCanHave) {
 TEST_P(PageCheck, RejectsAnyLinePointerOutOfBounds) {
   for (const uint32_t index : {0, 31, 32, 225}) {
     for (const uint32_t bits : {line_bits(kBlockSize - 24, 25), line_bits(32'760, 32'767), line_bits(8, 32),
-                                line_bits(8004, 32), line_bits(8000, 22), line_bits(8000, 0)}) {
+                                line_bits(8004, 32), line_bits(8000, 23), line_bits(8000, 0)}) {
       EXPECT_TRUE(rejects([&](Heap& heap) { heap.line(1, index) = bits; })) << index << ' ' << bits;
     }
   }

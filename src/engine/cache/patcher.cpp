@@ -38,7 +38,7 @@ Changes read_changes(Message& message, uint64_t count, uint32_t block_size) {
   for (; count > 0; --count) {
     const auto row = message.take<PatchedRow>();
     expect(changes.rows.empty() || changes.rows.back().place < row.place, "order of a patch");
-    expect(row.size == 0 || (row.size >= kernels::kTupleHeaderBytes && row.size <= block_size), "tuple of a patch");
+    expect(row.size == 0 || (row.size >= kernels::kLeastTupleBytes && row.size <= block_size), "tuple of a patch");
     const std::span tuple = message.take(row.size);
     changes.rows.push_back(row);
     changes.tuples.insert(changes.tuples.end(), tuple.begin(), tuple.end());
