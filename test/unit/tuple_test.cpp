@@ -199,7 +199,7 @@ TEST_P(Tuples, ReadsNothingBesideADamagedTuple) {
   for (uint32_t i = 0; i < 1000; ++i) {
     std::string tuple = form_tuple(heap.attributes, {1, any_text({"a"}, 140), i % 2 == 0 ? kNull : 2, "b"});
     tuple[between(18, 30)] = static_cast<char>(below(255));
-    tuple.resize(below(2) == 0 ? tuple.size() : between(23, std::ssize(tuple)));
+    tuple.resize(below(2) == 0 ? tuple.size() : between(kernels::kLeastTupleBytes, std::ssize(tuple)));
     heap.add_tuple(tuple);
     heap.add_tuple(std::string(24, '\xFF'));
   }
