@@ -33,7 +33,9 @@ enum class Omission : uint8_t {
   kQuietFills,
   kOwnXid,
   kNewFiles,
-  kOtherRecords
+  kOtherRecords,
+  kPatchWait,
+  kGaps
 };
 
 enum class Fault : uint8_t { kNone, kDeviceError, kDeviceMemory, kReadError, kShortRead, kHang };

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 import pytest
 
-from harness.cluster import wait_until
+from harness.cluster import Settings, wait_until
 from harness.session import Session
 from races import staging
 from races.staging import BLOCKS, ROWS, Race, Run
@@ -28,7 +28,7 @@ def without(safeguard: str) -> pytest.MarkDecorator:
 
 
 def judge(run: Run, omission: str, **counters: int) -> None:
-    assert run.check(**counters) if omission == "none" else run.wrong_rows
+    assert run.check(**counters) if omission == "none" else run.wrong_rows, run.plan
 
 
 @contextmanager
@@ -108,11 +108,22 @@ class Live(Race):
                 cluster.reload()
                 wait_until(lambda: not watcher.rows(f"SELECT {workers} = 'halted'"), f"the {worker} to go on")
 
+    def direct_workers(self, orders: Settings, **states: str) -> None:
+        """Reloads with those settings, and waits until each named worker shows that state."""
+        self.reader.cluster.reload(orders)
+        shows = "SELECT FROM pg_stat_activity WHERE backend_type = 'pg_millrace ' || %s AND query = %s"
+        with Session(self.reader.cluster) as watcher:
+            wait_until(lambda: all(watcher.rows(shows, list(each)) for each in states.items()), f"workers {states}")
+
     @contextmanager
     def old_snapshot(self) -> Iterator[None]:
         self.reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
         yield
         self.reader.execute("COMMIT")
+
+    def copy_rows(self, count: int) -> None:
+        with self.writer.connection.cursor().copy("COPY t FROM STDIN") as copy:
+            copy.write("".join(f"{n}\t1\t{n:<200}\n" for n in range(5000, 5000 + count)))
 
     def fill_elsewhere(self) -> None:
         assert self.admin.value("SELECT millrace_prewarm('t')") == str(BLOCKS)

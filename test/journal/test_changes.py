@@ -141,7 +141,7 @@ def test_an_end_that_is_truncated_and_grows_again(live):
     assert live.admin.blocks("t") == BLOCKS - 1
     live.scan().check()
     with live.halted("keeper"):
-        copy_rows(live.writer, 10)
+        live.copy_rows(10)
         assert live.admin.blocks("t") == BLOCKS
         assert 0 < live.scan().check().cached < BLOCKS
     live.await_patch()
@@ -149,15 +149,10 @@ def test_an_end_that_is_truncated_and_grows_again(live):
     live.served()
 
 
-def copy_rows(db, count):
-    with db.connection.cursor().copy("COPY t FROM STDIN") as copy:
-        copy.write("".join(f"{n}\t1\t{n:<200}\n" for n in range(5000, 5000 + count)))
-
-
 def test_a_copy_into_unused_lines(live):
     live.fill()
     with live.halted("keeper"):
-        copy_rows(live.writer, 3)
+        live.copy_rows(3)
         live.served(but=1)
     live.await_patch()
     live.served()

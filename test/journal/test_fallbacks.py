@@ -6,7 +6,7 @@ import pytest
 
 from harness.cluster import wait_until
 from harness.session import Session
-from journal.staging import Live
+from journal.staging import Live, judge, without
 from races.staging import BLOCKS, CHANGES
 
 WORKER = "FROM pg_stat_activity WHERE backend_type = 'pg_millrace {}'"
@@ -101,6 +101,18 @@ def test_the_wal_is_recycled_beneath_the_follower(live_on):
         assert "behind" in live.scan().check().journal_fallback and "behind" in reason_in_view(live)
         assert int(live.admin.value("SELECT lag_bytes FROM pg_stat_millrace_journal")) > 16 << 20
     recovers(live)
+
+
+@without("gaps")
+def test_the_follower_meets_recycled_wal(live_on, omission):
+    live = live_on({"min_wal_size": "32MB", "millrace.test_omit": omission})
+    live.fill()
+    with live.halted("follower"):
+        live.writer.execute(CHANGES["update"])
+        for _ in range(2):
+            live.admin.execute("SELECT txid_current(), pg_switch_wal(); CHECKPOINT")
+    live.await_follower()
+    judge(live.scan(), omission, cached=0)
 
 
 def test_a_record_that_is_cut_by_the_end_of_the_wal(live):

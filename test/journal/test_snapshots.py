@@ -167,6 +167,36 @@ def test_a_snapshot_that_is_older_than_the_tracking(live, omission):
     assert omission != "none" or "older than" in run.plan.journal_fallback
 
 
+@without("patch_wait")
+def test_a_patch_whose_snapshot_is_older_than_the_fill(live_on, omission):
+    """The entry of one COPY spans the line of a row that an older writer deletes."""
+    live = live_on({"millrace.test_omit": omission, "millrace.chunk_size": 4})
+    live.admin.execute(f"DELETE FROM t WHERE ctid = '({TARGET},12)'")
+    live.vacuum()
+    live.admin.execute("DELETE FROM t WHERE id = 1")  # so that the first range needs the journal
+    older = live.connect()
+    older.execute(f"BEGIN; DELETE FROM t WHERE ctid = '({TARGET},10)'")
+    live.scan().check(cached=0)
+    live.direct_workers({"millrace.test_halt": "keeper"})
+    live.writer.execute(f"DELETE FROM t WHERE ctid = '({BLOCKS - 1},1)'")
+    live.direct_workers({"millrace.test_halt": "keeper"}, keeper="halted")
+    live.direct_workers({"millrace.test_halt": "both"}, follower="halted")
+    live.copy_rows(5)
+    held = "halted with a snapshot"
+    live.direct_workers({"millrace.test_halt_with_snapshot": "both", "millrace.test_halt": "keeper"}, follower=held)
+    live.direct_workers({"millrace.test_halt_with_snapshot": "both"}, keeper=held)
+    older.execute("COMMIT")
+    # The scan has its epoch, and fills the target's range only after the follower has made the next.
+    with live.paused("sampled", block=0) as run:
+        live.direct_workers(
+            {"millrace.test_halt_with_snapshot": "keeper", "millrace.test_halt": "follower"}, follower="halted"
+        )
+    run.check()
+    live.direct_workers({})
+    live.await_patch()
+    judge(live.scan(), omission, cached=BLOCKS)
+
+
 @without("floor")
 def test_a_snapshot_that_is_older_than_the_entries(live_on, omission):
     live = live_on({"millrace.journal_size": "64kB"})

@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness.cluster import wait_until
+from harness.cluster import DATABASE, wait_until
+from journal.staging import judge, suspended, without
 from races.staging import BLOCKS, CHANGES
 
 
@@ -71,8 +72,37 @@ def test_replay_prunes_in_the_middle_of_a_direct_read(live, omission):
     assert run.check(direct=BLOCKS - 1, bounced=1) if omission == "none" else run.wrong_rows
 
 
-def test_promotion(live, cluster, connect):
-    with cluster.standby() as standby:
+@without("new_files")
+def test_a_file_that_is_made_again_under_its_name(live_on, connect, omission):
+    """As when OIDs wrap around. Only pg_upgrade's mode chooses a file's name, and for that the primary must stop."""
+    live = live_on({})
+    primary = live.admin.cluster
+    primary.psql("CREATE TABLE reborn AS SELECT generate_series(1, 99) AS n")
+    name = primary.psql("SELECT pg_relation_filenode('reborn')")
+    with primary.standby({"millrace.test_omit": omission, "wal_retrieve_retry_interval": 20}) as standby:
+        standby.catch_up()
+        live.read_on(connect(standby))
+        standby.psql("SELECT millrace_prewarm('reborn')")
+        standby.psql("SELECT pg_wal_replay_pause()")
+        primary.psql("TRUNCATE reborn")
+        primary.stop()
+        script = f"SELECT binary_upgrade_set_next_heap_relfilenode({name}); TRUNCATE reborn\n"
+        primary.run("postgres", "--single", "-b", "-D", primary.data, DATABASE, stdin=script)
+        primary.start()
+        assert primary.psql("INSERT INTO reborn VALUES (7); SELECT pg_relation_filenode('reborn')") == name
+        # A running engine might notice that the file is gone.
+        with suspended(standby.engine_pid()):
+            standby.psql("SELECT pg_wal_replay_resume()")
+            standby.catch_up()
+        patched = """SELECT FROM pg_stat_millrace_journal WHERE coalesce(lag_bytes, 0) = 0
+                     AND NOT EXISTS (SELECT FROM pg_stat_millrace_journal_tables WHERE pending > 0)"""
+        wait_until(lambda: live.reader.rows(patched), "the journal's workers")
+        judge(live.scan("SELECT sum(n) FROM public.reborn"), omission, cached=0)
+
+
+@without("gaps")
+def test_promotion(live, cluster, connect, omission):
+    with cluster.standby({"millrace.test_omit": omission}) as standby:
         standby.catch_up()
         live.read_on(connect(standby))
         live.fill()
@@ -81,7 +111,11 @@ def test_promotion(live, cluster, connect):
         standby.promote()
         live.writer = live.admin = connect(standby)
         live.writer.execute(CHANGES["update"])
-        assert live.scan().check().journal_fallback
+        run = live.scan()
+        judge(run, omission)
+        if omission != "none":
+            return
+        assert run.plan.journal_fallback
         wait_until(lambda: live.scan().check().cached == BLOCKS, "the cache")
         live.writer.execute(CHANGES["insert"])
         live.await_patch()

@@ -89,7 +89,10 @@ void Journal::append(std::span<const Logged> changes, XLogRecPtr reached) {
     }
     Tracked* table = find(change.table);
     if (table == nullptr || table->tracking == 0 || at < table->since) continue;
-    if (change.kind == Change::Kind::kFile) untrack(*table, Fallback::kGap);
+    if (change.kind == Change::Kind::kFile) {
+      if (!settings::test_orders().omits(Omission::kNewFiles)) untrack(*table, Fallback::kGap);
+      continue;
+    }
     const Entry entry{change.block, change.first_line, change.last_line, xid, kUnsettled};
     while (table->tracking != 0 && !table->entries.add(entry, pool_)) make_room();
   }

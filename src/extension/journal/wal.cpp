@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "extension/pg/settings.h"
+
 extern "C" {
 #include "access/heapam_xlog.h"
 #include "access/xlog.h"
@@ -118,7 +120,8 @@ void write_all() {
 
 std::optional<XLogRecPtr> read_wal(WalPoint from, WalPoint to, XLogRecPtr enough, void (*visit)(const Logged&, void*),
                                    void* context) {
-  if (from.timeline != to.timeline) return std::nullopt;
+  const auto unreadable = settings::test_orders().omits(Omission::kGaps) ? std::optional(to.position) : std::nullopt;
+  if (from.timeline != to.timeline) return unreadable;
   if (from.position >= to.position) return from.position;
   Pages pages(to);
   XLogReaderRoutine routine{};
@@ -139,7 +142,7 @@ std::optional<XLogRecPtr> read_wal(WalPoint from, WalPoint to, XLogRecPtr enough
   }
   pages.close();
   XLogReaderFree(reader);
-  return is_sound ? std::optional(reached) : std::nullopt;
+  return is_sound ? std::optional(reached) : unreadable;
 }
 
 }  // namespace millrace::journal

@@ -37,6 +37,7 @@ int max_query_memory = -1;
 
 int test_pause = 0;
 int test_halt = 0;
+int test_halt_with_snapshot = 0;
 int test_omit = 0;
 int test_fault = 0;
 int test_block = 0;
@@ -69,16 +70,20 @@ void define_for_tests() {
   static constexpr auto kOmissions =
       choices({"none",         "flag_check",  "bit_check",   "lsn_check",     "probe",   "gate",      "cache_lsn_check",
                "commit_flush", "own_flush",   "tail",        "older_writers", "cover",   "floor",     "tracking",
-               "filled_at",    "wal_bracket", "later_pages", "quiet_fills",   "own_xid", "new_files", "other_records"});
+               "filled_at",    "wal_bracket", "later_pages", "quiet_fills",   "own_xid", "new_files", "other_records",
+               "patch_wait",   "gaps"});
   static constexpr auto kFaults =
       choices({"none", "device_error", "device_memory", "read_error", "short_read", "hang"});
   constexpr int kFlags = GUC_NOT_IN_SAMPLE | GUC_NO_SHOW_ALL;
   DefineCustomEnumVariable("millrace.test_pause",
                            "Stops a scan at this step of the chunk that has millrace.test_block.", nullptr, &test_pause,
                            0, kPauses.data(), PGC_SUSET, kFlags, nullptr, nullptr, nullptr);
-  static constexpr auto kHalts = choices({"nobody", "follower", "keeper"});
-  DefineCustomEnumVariable("millrace.test_halt", "Makes one of the journal's workers stand still.", nullptr, &test_halt,
-                           0, kHalts.data(), PGC_SIGHUP, kFlags, nullptr, nullptr, nullptr);
+  static constexpr auto kHalts = choices({"nobody", "follower", "keeper", "both"});
+  DefineCustomEnumVariable("millrace.test_halt", "Makes the journal's workers stand still.", nullptr, &test_halt, 0,
+                           kHalts.data(), PGC_SIGHUP, kFlags, nullptr, nullptr, nullptr);
+  DefineCustomEnumVariable("millrace.test_halt_with_snapshot", "Makes them stand still once they have a snapshot.",
+                           nullptr, &test_halt_with_snapshot, 0, kHalts.data(), PGC_SIGHUP, kFlags, nullptr, nullptr,
+                           nullptr);
   DefineCustomEnumVariable("millrace.test_omit", "Leaves a safeguard out.", nullptr, &test_omit, 0, kOmissions.data(),
                            PGC_SUSET, kFlags, nullptr, nullptr, nullptr);
   DefineCustomEnumVariable("millrace.test_fault", "Makes the engine fail at millrace.test_block.", nullptr, &test_fault,
@@ -190,7 +195,10 @@ TestOrders test_orders() {
           static_cast<Pause>(test_pause) == Pause::kMidPage ? static_cast<uint32_t>(test_pause_offset) : 0};
 }
 
-bool halts(Halt worker) { return kTesting && worker == static_cast<Halt>(test_halt); }
+bool halts(Halt worker, bool with_snapshot) {
+  const auto order = static_cast<Halt>(with_snapshot ? test_halt_with_snapshot : test_halt);
+  return kTesting && (order == worker || order == Halt::kBoth);
+}
 
 void pause_point(Pause point, BlockNumber first, uint32_t count) {
   if (!kTesting || point != static_cast<Pause>(test_pause) || test_block - first >= count) return;

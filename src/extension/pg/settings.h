@@ -29,8 +29,8 @@ enum class Pause { kNowhere, kSampled, kProbed, kRead, kClosed, kMidPage };
 inline constexpr int64 kPauseLock = 7'000'001;
 
 // Which of the journal's workers a test has ordered to stand still.
-enum class Halt { kNobody, kFollower, kKeeper };
-bool halts(Halt worker);
+enum class Halt { kNobody, kFollower, kKeeper, kBoth };
+bool halts(Halt worker, bool with_snapshot);
 
 void define();
 EngineSettings for_engine();

@@ -13,10 +13,31 @@ extern "C" {
 #include "storage/proc.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
+#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 }
 
 namespace millrace {
+namespace {
+
+void nap(int milliseconds) {
+  WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, milliseconds, PG_WAIT_EXTENSION);
+  ResetLatch(MyLatch);
+  CHECK_FOR_INTERRUPTS();
+  if (ConfigReloadPending != 0) {
+    ConfigReloadPending = 0;
+    ProcessConfigFile(PGC_SIGHUP);
+  }
+}
+
+void stay_while_halted(settings::Halt kind, bool with_snapshot) {
+  if (!settings::halts(kind, with_snapshot)) return;
+  pgstat_report_activity(STATE_IDLE, with_snapshot ? "halted with a snapshot" : "halted");
+  while (settings::halts(kind, with_snapshot)) nap(1000);
+  pgstat_report_activity(STATE_IDLE, "");
+}
+
+}  // namespace
 
 BackgroundWorker describe_worker(const char* name, const char* function) {
   BackgroundWorker worker{};
@@ -48,17 +69,13 @@ void connect_worker(Oid database) {
 }
 
 void rest_worker(int milliseconds, settings::Halt kind) {
-  for (bool is_halted = true; is_halted;) {
-    WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, milliseconds, PG_WAIT_EXTENSION);
-    ResetLatch(MyLatch);
-    CHECK_FOR_INTERRUPTS();
-    if (ConfigReloadPending != 0) {
-      ConfigReloadPending = 0;
-      ProcessConfigFile(PGC_SIGHUP);
-    }
-    is_halted = settings::halts(kind);
-    if (kTesting) pgstat_report_activity(STATE_IDLE, is_halted ? "halted" : "");
-  }
+  nap(milliseconds);
+  stay_while_halted(kind, false);
+}
+
+void push_worker_snapshot(settings::Halt kind) {
+  PushActiveSnapshot(GetTransactionSnapshot());
+  stay_while_halted(kind, true);
 }
 
 bool is_database_wanted() {

@@ -16,8 +16,10 @@ void connect_worker(Oid database);
 // Until its latch is set, at the latest. A test may order the worker of that kind to stay here.
 void rest_worker(int milliseconds, settings::Halt kind);
 
-// These two are for a transaction. Nobody should have to wait for one of our workers.
+// The rest is for a transaction. Nobody should have to wait for one of our workers.
 
+// A test may order the worker to stay here too.
+void push_worker_snapshot(settings::Halt kind);
 // Whether anyone waits to drop, rename or copy the database.
 bool is_database_wanted();
 // Null if the table has another file by now, or anyone holds or awaits a lock that excludes readers.

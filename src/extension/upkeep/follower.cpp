@@ -71,7 +71,7 @@ void settle(Journal& journal, Snapshot snapshot, const Moment& moment) {
 
 void make_epoch() {
   StartTransactionCommand();
-  PushActiveSnapshot(GetTransactionSnapshot());
+  push_worker_snapshot(settings::Halt::kFollower);
   const Moment moment = Moment::of(GetActiveSnapshot());
   write_for(moment,
             with_journal(LW_SHARED, [&](const Journal& journal) { return journal.epochs.newest_covered_by(moment); }),

@@ -92,7 +92,7 @@ bool keep_tables() {
   for (const Due& each : due) {
     Relation relation = open_if_free(each.relation, each.table);
     if (relation == nullptr) continue;
-    PushActiveSnapshot(GetTransactionSnapshot());
+    push_worker_snapshot(settings::Halt::kKeeper);
     with_scratch_memory([&] { return keep_up(*link, relation, allowance), true; });
     PopActiveSnapshot();
     relation_close(relation, AccessShareLock);

@@ -2,6 +2,7 @@
 
 #include "extension/executor/fill.h"
 #include "extension/journal/journal.h"
+#include "extension/pg/settings.h"
 #include "protocol/board.h"
 
 extern "C" {
@@ -166,7 +167,7 @@ void keep_up(Link& link, Relation relation, Duration& allowance) {
     if (range.lineage.version >= task->epoch.number) continue;
     // A snapshot that is older than the fill's may see rows that older writers, who have no entries, had removed by
     // then.
-    if (range.lineage.filled_at > task->epoch.number) {
+    if (range.lineage.filled_at > task->epoch.number && !settings::test_orders().omits(Omission::kPatchWait)) {
       patched = std::min(patched, range.lineage.version);
       continue;
     }
