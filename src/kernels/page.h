@@ -46,7 +46,7 @@ struct Page {
     return claimed_lines() < positions_per_block(size) ? claimed_lines() : positions_per_block(size);
   }
 
-  MILLRACE_SHARED LinePointer line(uint32_t index) const {
+  MILLRACE_SHARED LinePointer line(size_t index) const {
     return reinterpret_cast<const LinePointer*>(data + sizeof(PageHeader))[index];
   }
 

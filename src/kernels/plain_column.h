@@ -3,6 +3,9 @@
 // definition.
 #pragma once
 
+#include <algorithm>
+#include <bit>
+#include <cstring>
 #include <span>
 
 #include "kernels/tuple.h"
@@ -101,16 +104,59 @@ class PlainColumn {
     uint64_t reciprocal_;
   };
 
+  // What follows a varlena, up to the next one or the column.
+  struct Hop {
+    uint32_t ahead = 1;
+    uint32_t aligned = ~0U;
+    uint32_t bytes = 0;
+
+    // From the varlena's last byte.
+    uint32_t from(uint32_t at) const { return ((at + ahead) & aligned) + bytes; }
+  };
+
+  static constexpr uint32_t kMostHops = 8;
+
+  // A walk past few varlenas is unrolled: its loops would cost more than its work.
+  template <uint32_t kVarlenas>
+  struct ShortWalk {
+    Hop hops[kVarlenas + 1];
+
+    template <uint32_t kPassed = 0>
+    bool operator()(Bytes tuple, uint32_t& at) const {
+      at = hops[kPassed].from(kPassed == 0 ? at - 1 : at);
+      if constexpr (kPassed < kVarlenas) {
+        if (at >= tuple.size) return false;
+        // A header that is even, or 1, makes this large.
+        const uint32_t payload = std::rotr(tuple.data[at] - 3U, 1);
+        at += payload;
+        return payload <= INT8_MAX && operator()<kPassed + 1>(tuple, at);
+      }
+      return true;
+    }
+  };
+
+  template <uint32_t kVarlenas = 0, class Rows, class Place, class Read>
+  uint32_t unroll(const Hop* hops, uint32_t varlenas, Rows rows, Arrays<Place> arrays, Read read) const {
+    if constexpr (kVarlenas + 1 < kMostHops) {
+      if (varlenas > kVarlenas) return unroll<kVarlenas + 1>(hops, varlenas, rows, arrays, read);
+    }
+    ShortWalk<kVarlenas> walk;
+    std::copy_n(hops, kVarlenas + 1, walk.hops);
+    return run(rows, arrays, read, walk);
+  }
+
   template <class Rows, class Place, class Read>
   uint32_t choose_walk(Rows rows, Arrays<Place> arrays, Read read) const {
-    const Leg first = way_.legs[0];
-    if (way_.leg_count == 1 && first.varlenas == 0)
-      return run(rows, arrays, read, [=](Bytes tuple, uint32_t& at) {
-        return Leg{0, first.padding_mask, first.bytes}.pass(tuple, at);
-      });
-    if (way_.leg_count == 1)
-      return run(rows, arrays, read, [=](Bytes tuple, uint32_t& at) { return first.pass(tuple, at); });
-    return run(rows, arrays, read, [legs = std::span(way_.legs, way_.leg_count)](Bytes tuple, uint32_t& at) {
+    const std::span legs(way_.legs, way_.leg_count);
+    Hop hops[kMostHops];
+    uint32_t varlenas = 0;
+    const bool is_short = std::ranges::all_of(legs, [&](const Leg& leg) {
+      if ((varlenas += leg.varlenas) >= kMostHops || (leg.varlenas == 0 && &leg != legs.data())) return false;
+      hops[varlenas] = {leg.padding_mask + 1U, ~uint32_t{leg.padding_mask}, leg.bytes};
+      return true;
+    });
+    if (is_short) return unroll(hops, varlenas, rows, arrays, read);
+    return run(rows, arrays, read, [legs](Bytes tuple, uint32_t& at) {
       for (const Leg leg : legs) {
         if (!leg.pass(tuple, at)) return false;
       }
@@ -129,14 +175,15 @@ class PlainColumn {
     const Cursor from = cursor_at(way_.from, 0);
     const uint32_t to = way_.to;
     const Word* tuples = arrays.tuples.data();
-    // The first walk is the one that waits for memory.
+    // The first walk is the one that waits for memory. The next batch's first tuples mostly lie a page after the last.
+    constexpr Word kLikelyPageBytes = 8192;
     const size_t prefetched = arrays.tuples.size() > kPrefetchDistance ? arrays.tuples.size() - kPrefetchDistance : 0;
     uint32_t count = 0;
     rows.each([&](uint32_t row) {
-      if (kFromStart && row < prefetched) prefetch_tuple(tuples[row + kPrefetchDistance]);
+      if (kFromStart)
+        prefetch_tuple(row < prefetched ? tuples[row + kPrefetchDistance] : tuples[row] + kLikelyPageBytes);
       const Bytes tuple = bytes_of(tuples[row]);
-      const Place place = arrays.places[row];
-      uint32_t at = kFromStart ? Shortcut::kPlainStart : static_cast<Cursor>(place) - from;
+      uint32_t at = kFromStart ? Shortcut::kPlainStart : static_cast<Cursor>(arrays.places[row]) - from;
       Word value = 0;
       if (tuples[row] == kUnfit || at > UINT16_MAX || !Shortcut::is_plain(tuple, to) || !walk(tuple, at) ||
           !read(tuple, at, value)) [[unlikely]] {
@@ -144,7 +191,9 @@ class PlainColumn {
         return;
       }
       arrays.out[row] = value;
-      arrays.places[row] = place - static_cast<Cursor>(place) + cursor_at(to, at);
+      const Cursor moved = cursor_at(to, 0) + at;
+      static_assert(std::endian::native == std::endian::little);
+      std::memcpy(&arrays.places[row], &moved, sizeof moved);
     });
     return count;
   }

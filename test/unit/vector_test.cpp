@@ -116,7 +116,7 @@ class VectorTest : public EngineTest {
     backend().open_job(std::vector<JoinTableShape>(test.is_joined ? 1 : 0, join_shape({Order::kWord})), 16 << 20, 64);
     if (test.is_joined) backend().build(0, singles(Row(keys.begin(), keys.end())));
     const Heap heap({kInt8, kInt8, kText, kInt8, kInt8}, rows);
-    const Outcome outcome = backend().scan(heap, plan_of(test, heap), Route::kCached);
+    const Outcome outcome = backend().scan(heap, plan_of(test, heap), below(3) == 0 ? Route::kDirect : Route::kCached);
     for (const Row& group : outcome.rows) {
       const Value* state = &group[test.key_count];
       if (state[0].word == 0) continue;
@@ -176,7 +176,7 @@ TEST_P(Vectors, GiveWhatTheScalarOperatorsDo) {
     SCOPED_TRACE(hwy::TargetName(target));
     hwy::SetSupportedTargetsForTest(target);
     for (auto& has_served : engine::vectorised) has_served = false;
-    for (int round = 0; round < 60 && !HasFatalFailure(); ++round) {
+    for (int round = 0; round < 80 && !HasFatalFailure(); ++round) {
       try_one_case();
       try_one_pattern();
     }

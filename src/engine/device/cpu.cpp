@@ -37,6 +37,19 @@ MILLRACE_CLONED void check_pages(const CheckPages& check) {
   }
 }
 
+// As HeapLoader::set(), for a run of lines. False unless each of them has a sound tuple.
+MILLRACE_CLONED bool list_lines(kernels::Page page, uint32_t line, uint32_t count, uint32_t position,
+                                Word* __restrict tuples, Word* __restrict places) {
+  uint32_t sound = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const kernels::LinePointer pointer = page.line(line + i);
+    sound += pointer.is_normal() & page.holds(pointer);
+    tuples[i] = bytes_word(page.data + pointer.offset(), pointer.length());
+    places[i] = static_cast<Word>(uint64_t{position} + i) << 32;
+  }
+  return sound == count;
+}
+
 class CpuLane final : public Lane {
  public:
   CpuLane(uint32_t index, bool on_bar) : rows_(index, steps_), gathered_rows_(index, steps_), on_bar_(on_bar) {}
@@ -159,7 +172,16 @@ class CpuLane final : public Lane {
       if (ref.loose_rows > 0) continue;
       const kernels::Page page{ref.data, work.block_size};
       if (index + 1 < work.page_count) kernels::prefetch_lines(work.pages[index + 1].data);
-      for (uint32_t line = 0, end = page.lines(); line < end; ++line) {
+      const uint32_t end = page.lines();
+      uint32_t line = 0;
+      while (line < end) {
+        const uint32_t some = std::min(end - line, CpuRows::kWidth - count);
+        if (!list_lines(page, line, some, ref.block * positions + line, loader.tuples + count, loader.places + count))
+          break;
+        line += some;
+        if ((count += some) == CpuRows::kWidth) flush();
+      }
+      for (; line < end; ++line) {
         if (const kernels::LinePointer pointer = page.line(line); pointer.is_normal()) add({page.tuple(pointer), line});
       }
     }
@@ -195,7 +217,9 @@ class CpuDevice final : public Device {
                 .arena_bytes = 16 << 20,
                 .output_bytes = kResultBytes,
                 .window = 2 * threads + 4,
-                .match_budget = 2 << 20} {}
+                .match_budget = 2 << 20,
+                // A core's own cache still has that much.
+                .checked_bytes = 256 << 10} {}
 
   const DeviceTraits& traits() const override { return traits_; }
   std::unique_ptr<Lane> make_lane(uint32_t index) override {

@@ -82,6 +82,7 @@ struct DeviceTraits {
   uint32_t output_bytes;        // for the rows that one run keeps. With more it runs twice.
   uint32_t window;
   uint64_t match_budget;  // how many duplicates of join keys it goes through in a few hundredths of a second
+  uint32_t checked_bytes = chunk_bytes;  // how much of a chunk it takes from the page cache before checking that
 };
 
 // The memory into which the transports read.

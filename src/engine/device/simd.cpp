@@ -66,6 +66,23 @@ void keep_codes(Codes codes, const CodeSet& wanted, uint32_t count, uint32_t* ma
   if (codes.width == 4) keep_codes_of<uint32_t>(codes.data, wanted, count, marks);
 }
 
+bool keep_words(const Word* words, uint64_t first, uint64_t span, uint32_t count, uint32_t* marks,
+                uint32_t* distances) {
+  const Wholes tag;
+  const hn::Rebind<uint32_t, Wholes> halves;
+  auto poisoned = hn::Zero(tag);
+  for (uint32_t row = 0; row < count; row += hn::Lanes(tag)) {
+    const auto word = load_words(words + row);
+    const auto distance = hn::Sub(word, hn::Set(tag, first));
+    const auto is_special = hn::Eq(hn::ShiftRight<8>(word), hn::Set(tag, kNull >> 8));
+    poisoned = hn::Or(poisoned, hn::IfThenElseZero(is_special, hn::Xor(word, hn::Set(tag, kNull))));
+    const auto dropped = hn::VecFromMask(tag, hn::Or(is_special, hn::Gt(distance, hn::Set(tag, span))));
+    hn::StoreU(hn::AndNot(hn::TruncateTo(halves, dropped), hn::LoadU(halves, marks + row)), halves, marks + row);
+    hn::StoreU(hn::TruncateTo(halves, distance), halves, distances + row);
+  }
+  return hn::AllTrue(tag, hn::Eq(poisoned, hn::Zero(tag)));
+}
+
 // For each byte, which of its bits are set.
 constexpr auto kSetBits = [] {
   std::array<std::array<uint16_t, 8>, 256> table{};
@@ -197,6 +214,7 @@ HWY_AFTER_NAMESPACE();
 namespace millrace::engine::simd {
 
 HWY_EXPORT(keep_codes);
+HWY_EXPORT(keep_words);
 HWY_EXPORT(list_marked);
 HWY_EXPORT(unpack);
 HWY_EXPORT(compute);
@@ -206,6 +224,11 @@ HWY_EXPORT(find_clue);
 
 void keep_codes(Codes codes, const CodeSet& wanted, uint32_t count, uint32_t* marks) {
   HWY_DYNAMIC_DISPATCH(keep_codes)(codes, wanted, count, marks);
+}
+
+bool keep_words(const Word* words, uint64_t first, uint64_t span, uint32_t count, uint32_t* marks,
+                uint32_t* distances) {
+  return HWY_DYNAMIC_DISPATCH(keep_words)(words, first, span, count, marks, distances);
 }
 
 uint32_t list_marked(const uint32_t* marks, uint32_t count, uint16_t* list) {

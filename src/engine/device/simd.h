@@ -25,6 +25,9 @@ using kernels::CodeSet;
 
 // A row's mark is all ones while it is kept.
 void keep_codes(Codes codes, const CodeSet& wanted, uint32_t count, uint32_t* marks);
+// Keeps the words from `first` to `span` after it, but for NULL, and gives the low half of each one's distance from
+// there. False if any word is poison.
+bool keep_words(const Word* words, uint64_t first, uint64_t span, uint32_t count, uint32_t* marks, uint32_t* distances);
 // Returns how many are marked. It may write kStride numbers more.
 uint32_t list_marked(const uint32_t* marks, uint32_t count, uint16_t* list);
 

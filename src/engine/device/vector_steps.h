@@ -19,6 +19,8 @@ class VectorSteps {
     }
     if (instruction.op == Op::add || instruction.op == Op::subtract || instruction.op == Op::multiply)
       return compute(batch, instruction);
+    if (instruction.op == Op::filter) return filter(batch, instruction);
+    if (instruction.op == Op::probe) drop_absent_keys(batch, instruction.immediate);
     if (instruction.op == Op::like) {
       return like_by_clue(batch.rows.view(), instruction.immediate, batch.in(instruction.operands[0]),
                           batch.in(instruction.operands[1]), batch.out(instruction.result));
@@ -64,7 +66,45 @@ class VectorSteps {
     return true;
   }
 
+  // Keeps the rows whose words are in the interval, and have their distance from its start among `bits`, if any.
+  bool select(CpuRows& rows, kernels::Input values, kernels::WordInterval wanted, const uint32_t* bits = nullptr) {
+    const CpuRowsView live = rows.view();
+    const uint32_t count = round_up(dense_extent(live, 3), simd::kStride);
+    if (count == 0 || values.mask == 0 || wanted.empty) return false;
+    const uint32_t whole = live.list == nullptr ? live.count : 0;
+    std::fill(std::fill_n(marks_, whole, ~0U), marks_ + count, 0);
+    if (live.list != nullptr) live.each([&](uint32_t row) { marks_[row] = ~0U; });
+    if (!simd::keep_words(values.words, wanted.first, wanted.last_distance, count, marks_, distances_)) return false;
+    if (bits != nullptr)
+      simd::keep_codes({reinterpret_cast<const uint8_t*>(distances_), 4},
+                       {.first = 0, .span = UINT32_MAX, .bits = bits}, count, marks_);
+    rows.relist([&](uint16_t* list) { return simd::list_marked(marks_, count, list); });
+    tally(Vectorised::kSelection);
+    return true;
+  }
+
+  template <class Batch>
+  bool filter(const Batch& batch, const Instruction& instruction) {
+    const Word bound = batch.in(instruction.operands[1])[0];
+    return !is_special(bound) && select(batch.rows, batch.in(instruction.operands[0]),
+                                        kernels::interval_where(static_cast<Op>(instruction.immediate), bound));
+  }
+
+  // The interpreter then probes for the others. Cached rows have mostly passed the same test in their screen.
+  template <class Loader>
+  void drop_absent_keys(const kernels::Batch<CpuRows, Loader>& batch, uint32_t index) {
+    const Join& join = batch.program.joins[index];
+    const kernels::JoinTableView& table = batch.work.joins[index];
+    if (!std::is_same_v<Loader, kernels::HeapLoader> || table.presence == nullptr || table.presence_bits > INT32_MAX ||
+        !kernels::needs_match(join))
+      return;
+    select(batch.rows, batch.in(join.keys[0]), {static_cast<uint64_t>(table.least_key), table.presence_bits - 1, false},
+           table.presence);
+  }
+
   BatchSums sums_;
+  alignas(64) uint32_t marks_[CpuRows::kWidth]{};
+  alignas(64) uint32_t distances_[CpuRows::kWidth]{};
   alignas(64) Word results_[CpuRows::kWidth]{};
 };
 

@@ -157,8 +157,6 @@ ReadChunk Scan::read(Worker& worker, const ChunkRequest& chunk, Segment& segment
   const TestOrders& test = request_.test;
   const uint32_t block_size = engine_.block_size;
   const Clock::time_point start = Clock::now();
-  std::vector<BlockRun> runs;
-  chunk.direct.each_run(0, chunk.count, [&](uint32_t begin, uint32_t end) { runs.push_back({begin, end}); });
   auto* verdicts = reinterpret_cast<uint16_t*>(worker.arguments.at_least(chunk.count * sizeof(uint16_t)));
 
   BlockSet missing;
@@ -168,7 +166,7 @@ ReadChunk Scan::read(Worker& worker, const ChunkRequest& chunk, Segment& segment
   Read read{segment,
             chunk.first % request_.segment_blocks,
             block_size,
-            runs,
+            {},
             {buffer.get(), size_t{chunk.count} * block_size},
             missing,
             by_peer};
@@ -178,7 +176,28 @@ ReadChunk Scan::read(Worker& worker, const ChunkRequest& chunk, Segment& segment
     read.pause = pause;
   }
   result.transport = engine_.transports.choose(segment, tables_[chunk.partition].request, block_size, cached, lane);
-  engine_.transports.get(result.transport).read(read, lane);
+  const uint32_t step =
+      result.transport == TransportKind::kBuffered ? engine_.device->traits().checked_bytes / block_size : chunk.count;
+  const uint16_t flags = test.omits(Omission::kFlagCheck) ? uint16_t{0} : kernels::kAllVisible;
+  result.read_ns = 0;
+  std::vector<uint16_t> checked(chunk.count);
+  std::vector<BlockRun> runs;
+  for (uint32_t first = 0; first < chunk.count; first += step) {
+    runs.clear();
+    chunk.direct.each_run(first, std::min(first + step, chunk.count), [&](uint32_t begin, uint32_t end) {
+      runs.push_back({begin, end});
+    });
+    if (runs.empty()) continue;
+    read.runs = runs;
+    const Clock::time_point asked = Clock::now();
+    engine_.transports.get(result.transport).read(read, lane);
+    result.read_ns += nanoseconds_since(asked);
+    const uint32_t begin = runs.front().begin;
+    const uint32_t count = runs.back().end - begin;
+    lane.launch(kernels::CheckPages{buffer.get() + size_t{begin} * block_size, count, block_size, chunk.first + begin,
+                                    request_.checksums, flags, verdicts + begin});
+    lane.download(&checked[begin], verdicts + begin, count * sizeof(uint16_t));
+  }
   // The backend would wait for each of these in turn. Any sooner, and a read across their gaps would find them cached.
   if (result.transport != TransportKind::kBuffered && !request_.bypass_page_cache) {
     chunk.host.each_run(0, chunk.count, [&](uint32_t begin, uint32_t end) {
@@ -187,17 +206,9 @@ ReadChunk Scan::read(Worker& worker, const ChunkRequest& chunk, Segment& segment
   }
   if (struck && test.suffers(Fault::kReadError)) missing.add_range(0, chunk.count);
   if (struck && test.suffers(Fault::kShortRead)) missing.add_range(test.block - chunk.first, chunk.count);
-  result.read_ns = nanoseconds_since(start);
-
-  const uint32_t begin = runs.front().begin;
-  const uint32_t count = runs.back().end - begin;
-  lane.launch(kernels::CheckPages{buffer.get() + size_t{begin} * block_size, count, block_size, chunk.first + begin,
-                                  request_.checksums,
-                                  test.omits(Omission::kFlagCheck) ? uint16_t{0} : kernels::kAllVisible, verdicts});
-  ReadChunk copy{std::move(buffer), chunk.partition, chunk.first, std::vector<uint16_t>(chunk.count)};
-  lane.download(&copy.verdicts[begin], verdicts, count * sizeof(uint16_t));
   lane.finish();
 
+  ReadChunk copy{std::move(buffer), chunk.partition, chunk.first, std::move(checked)};
   result.rejected.clear(chunk.count);
   result.peer_blocks = 0;
   for (uint32_t block = 0; block < chunk.count; ++block) {
