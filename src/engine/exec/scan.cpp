@@ -5,8 +5,6 @@
 namespace millrace::engine {
 namespace {
 
-uint64_t nanoseconds_since(Clock::time_point start) { return std::chrono::nanoseconds(Clock::now() - start).count(); }
-
 // Those of the range's blocks that the chunk takes from the cache.
 void add_loose_rows(const Range& range, uint32_t shift, ChunkInput& input) {
   const Overlay& overlay = *range.overlay;
@@ -25,6 +23,15 @@ void add_loose_rows(const Range& range, uint32_t shift, ChunkInput& input) {
       input.page_rows += count;
     }
   });
+}
+
+std::vector<kernels::LooseRow> accepted_rows(const Grain& grain, const ChunkRequest& chunk, uint32_t block_size) {
+  std::vector<kernels::LooseRow> rows = grain.rows;
+  std::erase_if(rows, [&](kernels::LooseRow row) {
+    const uint32_t block = row.place / positions_per_block(block_size);
+    return block >= chunk.count || !chunk.direct.has(block);
+  });
+  return rows;
 }
 
 void set_all_cached(ChunkRequest& chunk) {
@@ -145,81 +152,6 @@ std::unique_ptr<ChunkRequest> Scan::take(const ChunkRequest& shared, Verb verb) 
   return chunk;
 }
 
-bool Scan::seems_cached(Segment& segment, const ChunkRequest& chunk) const {
-  if (request_.transport != TransportKind::kAuto && request_.transport != TransportKind::kBuffered) return false;
-  const uint64_t block_size = engine_.block_size;
-  return segment.seems_cached(chunk.first % request_.segment_blocks * block_size, chunk.count * block_size);
-}
-
-ReadChunk Scan::read(Worker& worker, const ChunkRequest& chunk, Segment& segment, bool cached,
-                     ChunkBuffers::Lease buffer, ChunkResult& result, const std::function<void()>& pause) const {
-  Lane& lane = *worker.lane;
-  const TestOrders& test = request_.test;
-  const uint32_t block_size = engine_.block_size;
-  const Clock::time_point start = Clock::now();
-  auto* verdicts = reinterpret_cast<uint16_t*>(worker.arguments.at_least(chunk.count * sizeof(uint16_t)));
-
-  BlockSet missing;
-  missing.clear(chunk.count);
-  BlockSet by_peer;
-  by_peer.clear(chunk.count);
-  Read read{segment,
-            chunk.first % request_.segment_blocks,
-            block_size,
-            {},
-            {buffer.get(), size_t{chunk.count} * block_size},
-            missing,
-            by_peer};
-  const bool struck = kTesting && test.block - chunk.first < chunk.count;
-  if (struck && test.pause_after > 0) {
-    read.pause_at = uint64_t{test.block % request_.segment_blocks} * block_size + test.pause_after;
-    read.pause = pause;
-  }
-  result.transport = engine_.transports.choose(segment, tables_[chunk.partition].request, block_size, cached, lane);
-  const uint32_t step =
-      result.transport == TransportKind::kBuffered ? engine_.device->traits().checked_bytes / block_size : chunk.count;
-  const uint16_t flags = test.omits(Omission::kFlagCheck) ? uint16_t{0} : kernels::kAllVisible;
-  result.read_ns = 0;
-  std::vector<uint16_t> checked(chunk.count);
-  std::vector<BlockRun> runs;
-  for (uint32_t first = 0; first < chunk.count; first += step) {
-    runs.clear();
-    chunk.direct.each_run(first, std::min(first + step, chunk.count), [&](uint32_t begin, uint32_t end) {
-      runs.push_back({begin, end});
-    });
-    if (runs.empty()) continue;
-    read.runs = runs;
-    const Clock::time_point asked = Clock::now();
-    engine_.transports.get(result.transport).read(read, lane);
-    result.read_ns += nanoseconds_since(asked);
-    const uint32_t begin = runs.front().begin;
-    const uint32_t count = runs.back().end - begin;
-    lane.launch(kernels::CheckPages{buffer.get() + size_t{begin} * block_size, count, block_size, chunk.first + begin,
-                                    request_.checksums, flags, verdicts + begin});
-    lane.download(&checked[begin], verdicts + begin, count * sizeof(uint16_t));
-  }
-  // The backend would wait for each of these in turn. Any sooner, and a read across their gaps would find them cached.
-  if (result.transport != TransportKind::kBuffered && !request_.bypass_page_cache) {
-    chunk.host.each_run(0, chunk.count, [&](uint32_t begin, uint32_t end) {
-      segment.read_ahead(uint64_t{read.first_block + begin} * block_size, uint64_t{end - begin} * block_size);
-    });
-  }
-  if (struck && test.suffers(Fault::kReadError)) missing.add_range(0, chunk.count);
-  if (struck && test.suffers(Fault::kShortRead)) missing.add_range(test.block - chunk.first, chunk.count);
-  lane.finish();
-
-  ReadChunk copy{std::move(buffer), chunk.partition, chunk.first, std::move(checked)};
-  result.rejected.clear(chunk.count);
-  result.peer_blocks = 0;
-  for (uint32_t block = 0; block < chunk.count; ++block) {
-    if (!chunk.direct.has(block) || missing.has(block)) copy.verdicts[block] = kernels::kRejected;
-    if (chunk.direct.has(block) && copy.verdicts[block] == kernels::kRejected) result.rejected.add(block);
-    result.peer_blocks += by_peer.has(block) && copy.verdicts[block] != kernels::kRejected;
-  }
-  result.copy_ns = nanoseconds_since(start) - result.read_ns;
-  return copy;
-}
-
 std::vector<Scan::CountedPage> Scan::gather_pages(Lane& lane, const ChunkRequest& chunk, const ReadChunk* direct,
                                                   const uint8_t* host_pages) const {
   const size_t block_size = engine_.block_size;
@@ -309,6 +241,7 @@ Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* dir
   ChunkResult& result = tray.result;
   clear_output(result);
   inject_faults(chunk);
+  expect(!chunk.may_fill || direct == nullptr || direct->grain.blocks == 0, "fill that was not announced");
 
   ChunkInput input{chunk.first, chunk.count, engine_.block_size, engine_.device->traits().match_budget,
                    chunk.wants_trial};
@@ -326,12 +259,18 @@ Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* dir
     input.ranges.push_back(std::move(*range));
     input.cached = &filled;
   }
+  const uint32_t winnowed = direct != nullptr ? direct->grain.blocks : 0;
+  const std::vector<kernels::LooseRow> grain =
+      winnowed > 0 ? accepted_rows(direct->grain, chunk, engine_.block_size) : std::vector<kernels::LooseRow>();
+  if (!grain.empty())
+    input.pages.push_back({reinterpret_cast<const uint8_t*>(grain.data()), 0, static_cast<uint32_t>(grain.size())});
+  input.page_rows += grain.size();
   uint64_t direct_rows = 0;
   uint64_t filled_rows = 0;
   for (const auto& [page, rows] : pages) {
     direct_rows += chunk.direct.has(page.block) ? rows : 0;
     filled_rows += filled.has(page.block) ? rows : 0;
-    if (filled.has(page.block)) continue;
+    if (filled.has(page.block) || (page.block < winnowed && chunk.direct.has(page.block))) continue;
     input.pages.push_back(page);
     input.page_rows += std::min(rows, positions_per_block(engine_.block_size));
   }
@@ -341,7 +280,7 @@ Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* dir
   const Status status =
       evaluate_chunk(worker, program_, input, {job_.get(), kept_, leaders, request_.ordered, tray, holding});
   result.scanned += direct_rows + loose_rows - filled_rows;
-  result.kernel_ns = nanoseconds_since(start);
+  result.kernel_ns = nanoseconds_since(start) + (direct != nullptr ? direct->winnowing_ns : 0);
   return status;
 }
 

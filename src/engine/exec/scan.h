@@ -7,6 +7,7 @@
 #include "engine/exec/engine.h"
 #include "engine/exec/evaluate.h"
 #include "engine/exec/leaders.h"
+#include "engine/exec/winnower.h"
 
 namespace millrace::engine {
 
@@ -16,7 +17,13 @@ struct ReadChunk {
   uint32_t partition;
   uint32_t first;
   std::vector<uint16_t> verdicts;  // for each block of the chunk
+  Grain grain = {};                // the buffer lacks those blocks
+  uint64_t winnowing_ns = 0;
 };
+
+inline uint64_t nanoseconds_since(Clock::time_point start) {
+  return std::chrono::nanoseconds(Clock::now() - start).count();
+}
 
 class Scan {
  public:
@@ -32,7 +39,7 @@ class Scan {
 
   // Steps 6 and 8 of the protocol.
   ReadChunk read(Worker& worker, const ChunkRequest& chunk, Segment& segment, bool cached, ChunkBuffers::Lease buffer,
-                 ChunkResult& result, const std::function<void()>& pause) const;
+                 ChunkResult& result, const std::function<void()>& pause);
   // Step 9. `host_pages` is the chunk's host buffer.
   Status run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* direct, const uint8_t* host_pages, Tray& tray,
              TrayHolding& holding);
@@ -51,6 +58,7 @@ class Scan {
     uint32_t rows;
   };
 
+  Winnower* winnower_for(const ChunkRequest& chunk);
   std::vector<CountedPage> gather_pages(Lane& lane, const ChunkRequest& chunk, const ReadChunk* direct,
                                         const uint8_t* host_pages) const;
   std::optional<Range> fill(Worker& worker, const ChunkRequest& chunk, std::span<const CountedPage> pages);
@@ -69,6 +77,8 @@ class Scan {
   Mender mender_;
   std::optional<Leaders> leaders_;
   std::atomic<bool> is_fill_too_dear_ = false;
+  std::once_flag winnower_is_made_;
+  std::optional<Winnower> winnower_;
 };
 
 }  // namespace millrace::engine

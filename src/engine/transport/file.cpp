@@ -42,11 +42,13 @@ class FileTransport final : public Transport {
     const int file = direct_ ? read.segment.direct() : read.segment.buffered();
     for (const BlockRun run : bridge(read, direct_ ? kDriveGapBytes : 32 << 10)) {
       const size_t start = size_t{run.begin} * read.block_size;
-      lane.produce(read.to.subspan(start, size_t{run.end - run.begin} * read.block_size), [&](std::span<uint8_t> piece,
-                                                                                              size_t at) {
-        const size_t got = read_piece(read, file, piece, uint64_t{read.first_block} * read.block_size + start + at);
-        read.missing.add_range((start + at + got) / read.block_size, (start + at + piece.size()) / read.block_size);
-      });
+      lane.produce(
+          read.to.subspan(start - size_t{read.first_in_to} * read.block_size,
+                          size_t{run.end - run.begin} * read.block_size),
+          [&](std::span<uint8_t> piece, size_t at) {
+            const size_t got = read_piece(read, file, piece, uint64_t{read.first_block} * read.block_size + start + at);
+            read.missing.add_range((start + at + got) / read.block_size, (start + at + piece.size()) / read.block_size);
+          });
     }
   }
 

@@ -50,9 +50,10 @@ struct Read {
   uint32_t first_block;  // within the segment
   uint32_t block_size;
   std::span<const BlockRun> runs;
-  std::span<uint8_t> to;  // within the ChunkMemory
-  BlockSet& missing;      // gains each block that did not arrive whole
-  BlockSet& by_peer;      // gains each block that the drive itself was to write into the device
+  std::span<uint8_t> to;     // within the ChunkMemory
+  BlockSet& missing;         // gains each block that did not arrive whole
+  BlockSet& by_peer;         // gains each block that the drive itself was to write into the device
+  uint32_t first_in_to = 0;  // for `buffered`, which may be given a piece: the block that goes to to[0]
   // In a test build: reads stop at this offset of the file until the function returns.
   std::optional<uint64_t> pause_at = {};
   std::function<void()> pause = {};
