@@ -1,7 +1,7 @@
 // millrace-ceiling [--direct] FILE...
 //
 // Measures how fast the files' bytes can move with no database in the way, and prints the rates as JSON: the PCIe
-// link, the bare pipeline from the page cache to the GPU, and with --direct the drive.
+// link, the bare pipeline from the page cache to the GPU, or without one to the cores, and with --direct the drive.
 
 #include <fcntl.h>
 
@@ -30,27 +30,29 @@ using millrace::engine::Mapping;
 
 constexpr size_t kPieceBytes = 2 << 20;
 constexpr size_t kThreads = 16;
+constexpr int kRepeats = 5;
 
 // The files as pieces that threads take in turn.
 class Pieces {
  public:
-  Pieces(std::span<char* const> paths, int flags) {
+  Pieces(std::span<char* const> paths, int flags, size_t bytes = kPieceBytes) : bytes_(bytes) {
     for (const char* path : paths) {
       const int file = files_.emplace_back(check(open(path, O_RDONLY | flags), path)).get();
-      for (off_t at = 0, size = lseek(file, 0, SEEK_END); at < size; at += kPieceBytes) pieces_.emplace_back(file, at);
+      for (off_t at = 0, size = lseek(file, 0, SEEK_END); at < size; at += static_cast<off_t>(bytes))
+        pieces_.emplace_back(file, at);
     }
   }
 
   // The size of the piece read; 0 when none is left.
   size_t read_next(uint8_t* to) {
     const size_t index = next_++;
-    return index < pieces_.size() ? check(pread(pieces_[index].first, to, kPieceBytes, pieces_[index].second), "read")
-                                  : 0;
+    return index < pieces_.size() ? check(pread(pieces_[index].first, to, bytes_, pieces_[index].second), "read") : 0;
   }
 
   void rewind() { next_ = 0; }
 
  private:
+  size_t bytes_;
   std::vector<Descriptor> files_;
   std::vector<std::pair<int, off_t>> pieces_;
   std::atomic<size_t> next_ = 0;
@@ -69,14 +71,28 @@ double rate(size_t threads, const std::function<size_t(size_t)>& move) {
          std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
 }
 
-double measure_drive(std::span<char* const> paths) {
-  Pieces pieces(paths, O_DIRECT);
-  const Mapping<uint8_t> buffers = map<uint8_t>(kThreads * kPieceBytes);
-  return rate(kThreads, [&](size_t thread) {
+double read_all(Pieces& pieces, size_t threads, uint8_t* buffers) {
+  return rate(threads, [&](size_t thread) {
     size_t bytes = 0;
-    while (const size_t size = pieces.read_next(buffers.get() + thread * kPieceBytes)) bytes += size;
+    while (const size_t size = pieces.read_next(buffers + thread * kPieceBytes)) bytes += size;
     return bytes;
   });
+}
+
+double measure_drive(std::span<char* const> paths) {
+  Pieces pieces(paths, O_DIRECT);
+  return read_all(pieces, kThreads, map<uint8_t>(kThreads * kPieceBytes).get());
+}
+
+// What the CPU device must do before it can look at a row. Each thread's piece stays in its core's cache.
+double measure_copying(std::span<char* const> paths) {
+  constexpr size_t kSmallPiece = 256 << 10;
+  Pieces pieces(paths, 0, kSmallPiece);
+  const size_t threads = std::thread::hardware_concurrency();
+  const Mapping<uint8_t> buffers = map<uint8_t>(threads * kPieceBytes);
+  double best = 0;
+  for (int i = 0; i < kRepeats; ++i, pieces.rewind()) best = std::max(best, read_all(pieces, threads, buffers.get()));
+  return best;
 }
 
 struct Ceilings {
@@ -95,7 +111,6 @@ void require(cudaError_t status) {
 void measure_gpu(std::span<char* const> paths, Ceilings& ceilings) {
   constexpr size_t kRing = 4;
   constexpr size_t kBytes = kThreads * kRing * kPieceBytes;
-  constexpr int kRepeats = 5;
   cudaDeviceProp properties{};
   if (cudaGetDeviceProperties(&properties, 0) != cudaSuccess) return;
   ceilings.device = properties.name;
@@ -148,6 +163,7 @@ int main(int argc, char** argv) try {
 #ifdef WITH_CUDA
   if (!direct) measure_gpu(paths, ceilings);
 #endif
+  if (!direct && !ceilings.pipeline) ceilings.pipeline = measure_copying(paths);
   std::cout << R"({"device": ")" << ceilings.device << R"(", "link_gbps": )" << json(ceilings.link)
             << R"(, "pipeline_gbps": )" << json(ceilings.pipeline) << R"(, "direct_gbps": )" << json(ceilings.drive)
             << "}\n";

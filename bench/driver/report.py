@@ -80,7 +80,7 @@ class Report:
             rates = [
                 f"{key.removesuffix('_gbps')} {rate:.1f}" for key, rate in ceilings.items() if "gbps" in key and rate
             ]
-            print(f"Ceilings in GB/s: {', '.join(rates) or 'none without a GPU'}")
+            print(f"Ceilings in GB/s: {', '.join(rates)}")
         print(f"{'query':{section.name_width}}", *(title.rjust(width) for title, width, _ in self._columns))
 
     def add(

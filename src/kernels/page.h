@@ -95,10 +95,8 @@ MILLRACE_SHARED uint32_t checksum_lanes(Page page, uint32_t first) {
   const auto stir = [](uint32_t value) { return value * 16'777'619 ^ value >> 17; };
   const uint32_t* words = reinterpret_cast<const uint32_t*>(page.data) + first;
   uint32_t sums[kLanes];
-  for (uint32_t i = 0; i < kLanes; ++i) {
-    // The stored checksum, the low half of the third word, counts as zero.
-    sums[i] = stir(kSeeds[first + i] ^ (first + i == 2 ? words[i] & 0xFFFF'0000 : words[i]));
-  }
+  // The stored checksum, the low half of the third word, counts as zero.
+  for (uint32_t i = 0; i < kLanes; ++i) sums[i] = stir(kSeeds[first + i] ^ (words[i] & ~(0xFFFFU * (first + i == 2))));
   for (size_t at = kChecksumLanes; at < page.size / sizeof(uint32_t); at += kChecksumLanes) {
     for (uint32_t i = 0; i < kLanes; ++i) sums[i] = stir(sums[i] ^ words[at + i]);
   }

@@ -53,6 +53,10 @@ enum class Verb : uint8_t {
   kRead,  // with the segment's descriptors if they are not the last ones sent
   kRun,
   kRunRows,  // the chunk is a *slice*: its `first` and `count` are of kept rows
+
+  // It has no answer. With nothing under way, it ends what the engine does for the connection, as closing that would. A
+  // kHello without a mailbox then begins anew, unless the engine has closed the connection by then, as it may at once.
+  kRest,
 };
 
 constexpr bool is_about_chunk(Verb verb) { return verb >= Verb::kRead && verb <= Verb::kRunRows; }

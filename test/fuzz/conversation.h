@@ -41,6 +41,10 @@ class Conversation {
     if ((message.flags & Message::kShort) != 0) datagram.pop_back();
     if ((message.flags & Message::kLong) != 0) datagram += datagram;
     if (!send_datagram(connection_.socket(), datagram.data(), datagram.size(), files)) return std::nullopt;
+    if (message.verb == Verb::kRest && files.empty() && datagram.size() == sizeof request) {
+      request = {Verb::kHello, 0, local_.board().token};
+      if (!send_datagram(connection_.socket(), &request, sizeof request, {})) return std::nullopt;
+    }
 
     pollfd readable{connection_.socket(), POLLIN | POLLRDHUP, 0};
     while (poll(&readable, 1, -1) < 0) insist(errno == EINTR, "only libFuzzer's watchdog interrupts a wait");

@@ -225,3 +225,16 @@ def test_serializable_lookups_keep_their_narrow_locks(race, connect):
 def assert_host_route(session, sql):
     _, plan = session.traced(sql)
     assert plan.in_engine and plan.host == plan.blocks >= BLOCKS, plan
+
+
+@pytest.mark.parametrize("point", PAUSES)
+@pytest.mark.parametrize("change", ["update", "delete"])
+def test_a_change_to_one_of_the_few_rows_that_pass(race, point, change):
+    """The CPU device picks those out before the bracket closes."""
+    row = race.admin.value(f"SELECT id FROM t WHERE ctid = '({TARGET},1)'")
+    race.flush()
+    with race.paused(point, f"SELECT id, v FROM t WHERE id BETWEEN {row} AND {row} + 3") as run:
+        race.writer.execute(CHANGES[change])
+        race.move_tuples()
+        race.flush()
+    assert run.check(blocks=BLOCKS).direct + run.plan.bounced == BLOCKS

@@ -201,7 +201,7 @@ TEST_P(JoinTables, StayTooLargeOnceTheyOutgrowTheirMemory) {
   EXPECT_EQ(backend().ask({Verb::kSeal, 0, 0}).status, Status::kTooLarge);
   const Heap heap({kInt4}, singles({1}));
   backend().begin(heap, look_up(heap));
-  EXPECT_TRUE(failed_with(backend().chunk(Route::kDirect, 0, 1), "not sealed"));
+  EXPECT_TRUE(failed_with(backend().chunk(Route::kHost, 0, 1), "not sealed"));
 }
 
 TEST_P(JoinTables, OverflowATrayWithoutEffect) {

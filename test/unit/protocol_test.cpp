@@ -41,6 +41,11 @@ class ProtocolTest : public EngineTest {
   const Plan plan_ = select(heap_, {0});
 };
 
+bool can_empty_mappings() {
+  const engine::Mapping<uint8_t> page = engine::map<uint8_t>(4096);
+  return madvise(page.get(), 4096, MADV_REMOVE) == 0 || errno != ENOSYS;
+}
+
 MILLRACE_SUITE(Protocol, ProtocolTest, each_device());
 
 TEST_P(Protocol, StartsWithOneGreetingThatHasTheToken) {
@@ -51,6 +56,37 @@ TEST_P(Protocol, StartsWithOneGreetingThatHasTheToken) {
   EXPECT_TRUE(failed_with(Connection(local()).ask({Verb::kHello, 0, board().token}), "mailbox"));
   EXPECT_TRUE(failed_with(Connection(local(), 4096).greet(board().token), "mailbox"));
   EXPECT_TRUE(failed_with(backend().greet(board().token), "greeting"));
+}
+
+TEST_P(Protocol, KeepsNothingOfAConnectionThatRestsButItsMailbox) {
+  backend().open_job({join_shape({Order::kWord})});
+  backend().build(0, rows_);
+  backend().take_host_buffer();
+  backend().send({Verb::kRest, 0, 0});
+  EXPECT_TRUE(eventually(
+      [&] { return board().connections == 0 && board().job_memory_used == 0 && taken_host_buffers() == 0; }));
+  backend().require({Verb::kHello, 0, board().token});
+  EXPECT_EQ(backend().scan(heap_, plan_).rows, rows_);
+  EXPECT_TRUE(failed_with(backend().ask({Verb::kSeal, 0, 0}), "no job"));
+}
+
+TEST_P(Protocol, LetsOnlySoManyRestAndEmptiesTheOthersMailboxes) {
+  std::deque<Connection> resting;
+  for (uint32_t i = 0; i <= 4 * board().threads; ++i) {
+    Connection& connection = resting.emplace_back(local());
+    value_of(connection.greet(board().token));
+    connection.control().job.memory = 1;
+    connection.send({Verb::kRest, 0, 0});
+  }
+  EXPECT_TRUE(resting.back().is_dropped());
+  EXPECT_TRUE(failed_with(resting.front().ask({Verb::kListCache, 0, 0}), "greeting"));
+  // The rest of the second ends by itself.
+  EXPECT_TRUE(resting[1].is_dropped());
+  if (!can_empty_mappings()) GTEST_SKIP() << "this kernel lacks MADV_REMOVE";
+  EXPECT_TRUE(eventually([&] {
+    return std::atomic_ref(resting[1].control().job.memory) == 0 &&
+           std::atomic_ref(resting.back().control().job.memory) == 0;
+  }));
 }
 
 TEST_P(Protocol, RefusesUnknownVerbsAndDatagramsOfAnotherSize) {

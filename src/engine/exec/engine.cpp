@@ -14,10 +14,15 @@ Engine::Engine(Board& shared_board, std::unique_ptr<Device> chosen)
       host_buffers_file(check(memfd_create("millrace host buffers", MFD_CLOEXEC), "could not create the host buffers")),
       device(std::move(chosen)),
       cache(*device, cache_limit(board.settings, device->traits()), board.settings.host_cache_bytes, board),
-      job_memory(*device, job_memory_limit(board.settings, device->traits()), board.job_memory_used,
-                 [this](size_t size) { return cache.give_way(size); }),
+      spares(*device, device->traits().kind == DeviceKind::kCuda
+                          ? std::min<size_t>(device->traits().memory / 256, 128 << 20)
+                          : 0),
+      job_memory(
+          *device, job_memory_limit(board.settings, device->traits()), board.job_memory_used,
+          [this](size_t size) { return cache.give_way(size); }, &spares),
       mailbox_memory(*device, job_memory, board.mailbox_bytes),
-      fixed_memory(*device, UINT64_MAX / 2, fixed_used_, [this](size_t size) { return cache.give_way(size); }),
+      fixed_memory(
+          *device, UINT64_MAX / 2, fixed_used_, [this](size_t size) { return cache.give_way(size); }, &spares),
       chunk_memory(device->allocate_chunk_memory(chunk_memory_bytes(device->traits()))),
       chunk_buffers(chunk_memory.bytes.first(chunk_memory.bytes.size() - Transports::kTrialBytes),
                     device->traits().chunk_bytes),

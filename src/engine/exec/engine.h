@@ -27,6 +27,7 @@ class Engine {
   const std::unique_ptr<Device> device;
 
   Cache cache;
+  Spares spares;
   Budget job_memory;
   MailboxMemory mailbox_memory;
   Budget fixed_memory;  // what the number of lanes bounds, and programs, which count with their mailboxes

@@ -5,7 +5,7 @@
 #include <functional>
 #include <memory>
 
-#include "engine/device/device.h"
+#include "engine/runtime/spares.h"
 
 namespace millrace::engine {
 
@@ -23,8 +23,9 @@ using Memory = std::unique_ptr<uint8_t, Refund>;
 class Budget {
  public:
   // make_room(bytes) frees other device memory, and says whether it did.
-  Budget(Device& device, uint64_t limit, std::atomic<uint64_t>& used, std::function<bool(size_t)> make_room = {})
-      : device_(device), limit_(limit), used_(used), make_room_(std::move(make_room)) {}
+  Budget(Device& device, uint64_t limit, std::atomic<uint64_t>& used, std::function<bool(size_t)> make_room = {},
+         Spares* spares = nullptr)
+      : device_(device), limit_(limit), used_(used), make_room_(std::move(make_room)), spares_(spares) {}
   Budget(Device& device, Tier tier, uint64_t limit, std::atomic<uint64_t>& used)
       : device_(device), tier_(tier), limit_(limit), used_(used) {}
 
@@ -36,8 +37,9 @@ class Budget {
   Memory allocate(size_t size) {
     size = std::max<size_t>(size, 1);
     if (!take(size, limit_)) return {nullptr, {}};
-    uint8_t* memory = device_.allocate(size, tier_);
-    while (memory == nullptr && make_room_ && make_room_(size)) memory = device_.allocate(size, tier_);
+    const auto ask = [&] { return spares_ != nullptr ? spares_->allocate(size) : device_.allocate(size, tier_); };
+    uint8_t* memory = ask();
+    while (memory == nullptr && make_room_ && make_room_(size)) memory = ask();
     if (memory == nullptr) used_ -= size;
     return {memory, {this, size}};
   }
@@ -60,10 +62,11 @@ class Budget {
   uint64_t limit_;
   std::atomic<uint64_t>& used_;
   std::function<bool(size_t)> make_room_;
+  Spares* spares_ = nullptr;
 };
 
 inline void Refund::operator()(uint8_t* memory) const {
-  budget->device_.release(memory);
+  budget->spares_ != nullptr ? budget->spares_->release(memory, size) : budget->device_.release(memory);
   budget->used_ -= size;
 }
 

@@ -20,6 +20,8 @@ constexpr auto kPatience = 100ms;
 constexpr auto kLongestRun = 200ms;
 // A task that nobody wants and that has not ended after this long is taken to hang.
 constexpr auto kHang = 5s;
+constexpr auto kLongestRest = 2s;
+constexpr int64_t kRestingForEachLane = 4;
 
 }  // namespace
 
@@ -62,6 +64,12 @@ void Server::watch(int descriptor, uint64_t number) {
   check(epoll_ctl(events_.get(), EPOLL_CTL_ADD, descriptor, &event), "could not watch a socket");
 }
 
+// Its backend learns of it at once, though a task may close the socket only later.
+void Server::cut_off(int socket) {
+  epoll_ctl(events_.get(), EPOLL_CTL_DEL, socket, nullptr);
+  shutdown(socket, SHUT_RDWR);
+}
+
 void Server::accept_backend() {
   Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (!socket) {
@@ -72,29 +80,58 @@ void Server::accept_backend() {
     return;
   }
   watch(socket.get(), ++last_session_);
-  ++engine_.board.connections;
-  sessions_[last_session_] = std::make_shared<Session>(engine_, std::move(socket), last_session_);
+  sessions_[last_session_] =
+      std::make_shared<Session>(engine_, std::make_shared<Wire>(std::move(socket)), last_session_);
 }
 
 void Server::serve(uint64_t number) {
+  if (auto woken = resting_.extract(number))
+    sessions_[number] = std::make_shared<Session>(engine_, std::move(woken.mapped().first), number);
   const auto found = sessions_.find(number);
   Session& session = *found->second;
+  Request request{};
   for (;;) {
-    Request request{};
+    request = {};
     Descriptors descriptors{};
     const ssize_t size = receive_datagram(session.socket(), &request, sizeof request, descriptors);
     if (size < 0 && (errno == EAGAIN || errno == EINTR)) return;
     if (size <= 0) break;
     if (size != sizeof request) request.verb = static_cast<Verb>(UINT8_MAX);
+    if (request.verb == Verb::kRest && descriptors.count == 0) break;
     session.handle(request, descriptors);
     // Such a request soon has its reply, and then a successor. Waking for each takes as long as a GPU's work on it.
     if (!is_about_chunk(request.verb) && engine_.board.device == DeviceKind::kCuda) awake_until_ = Clock::now() + 250us;
   }
-  epoll_ctl(events_.get(), EPOLL_CTL_DEL, session.socket(), nullptr);
+  if (request.verb != Verb::kRest || !let_rest(session, number)) cut_off(session.socket());
   session.close();
-  // Freeing a job's memory takes time, which this thread does not have.
-  engine_.workers.post({nullptr, Task::Kind::kOther, [last = std::move(found->second)](Worker&) {}});
+  let_go_of(std::move(found->second));
   sessions_.erase(found);
+}
+
+// What is left in a mailbox counts against no budget, so only a few are ever used again.
+bool Server::let_rest(Session& session, uint64_t number) {
+  const std::shared_ptr<Wire>& wire = session.wire();
+  if (!session.may_rest()) return false;
+  wire->is_resting = true;
+  if (!wire->ticket && ticket_.use_count() > kRestingForEachLane * engine_.device->traits().lanes) return false;
+  wire->ticket = ticket_;
+  resting_[number] = {wire, Clock::now()};
+  return true;
+}
+
+// Freeing memory takes time, which this thread does not have.
+void Server::let_go_of(std::shared_ptr<const void> last) {
+  engine_.workers.post({nullptr, Task::Kind::kOther, [last = std::move(last)](Worker&) {}});
+}
+
+void Server::end_rests(Clock::time_point limit) {
+  std::erase_if(resting_, [&](auto& item) {
+    const auto& [wire, since] = item.second;
+    if (since >= limit) return false;
+    cut_off(wire->socket.get());
+    let_go_of(wire);
+    return true;
+  });
 }
 
 void Server::keep_watch() {
@@ -108,6 +145,7 @@ void Server::keep_watch() {
   }
   if (now - last_sweep_ >= 1s) {
     last_sweep_ = now;
+    end_rests(now - kLongestRest);
     engine_.readers.post({nullptr, Task::Kind::kOther, [&cache = engine_.cache](Worker&) {
                             cache.forget_dropped_tables();
                             cache.unpin_stalled();

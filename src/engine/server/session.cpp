@@ -26,11 +26,12 @@ std::span<T> data_as(Control& control) {
 
 }  // namespace
 
-Session::Session(Engine& engine, Descriptor socket, uint64_t number)
+Session::Session(Engine& engine, std::shared_ptr<Wire> wire, uint64_t number)
     : engine_(engine),
-      socket_(std::move(socket)),
+      wire_(std::move(wire)),
       number_(number),
       control_holding_(engine.mailbox_memory, Holding::Purpose::kOther) {
+  ++engine.board.connections;
   for (uint32_t i = 0; i < kTrayCount; ++i) tray_holdings_.emplace_back(engine.mailbox_memory);
 }
 
@@ -86,9 +87,15 @@ void Session::dispatch(const Request& request, std::array<Descriptor, kMaxDescri
 void Session::greet(const Request& request, Descriptor mailbox) {
   if (request.value != engine_.board.token)
     throw std::runtime_error("this engine belongs to an earlier life of the server");
+  if (wire_->mailbox) {
+    mailbox_ = wire_->mailbox.get();
+    wire_->is_resting = false;
+    return reply(request, {Status::kOk, number_});
+  }
   struct stat status {};
   expect(mailbox && fstat(mailbox.get(), &status) == 0 && status.st_size == sizeof(Mailbox), "mailbox");
-  mailbox_ = map<Mailbox>(sizeof(Mailbox), mailbox.get());
+  wire_->mailbox = map<Mailbox>(sizeof(Mailbox), mailbox.get());
+  mailbox_ = wire_->mailbox.get();
   const int host_buffers = engine_.host_buffers_file.get();
   reply(request, {Status::kOk, number_}, "", {&host_buffers, 1});
 }
@@ -346,6 +353,11 @@ void Session::revoke_chunks(Clock::time_point limit) {
   for (Flight& flight : flights_) {
     if (flight.read && flight.read_at < limit) revoked.push_back(*std::exchange(flight.read, std::nullopt));
   }
+}
+
+bool Session::may_rest() {
+  const std::lock_guard lock(mutex_);
+  return mailbox_ != nullptr && !hung_up_ && std::ranges::none_of(flights_, &Flight::busy);
 }
 
 void Session::close() {

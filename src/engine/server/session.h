@@ -1,4 +1,5 @@
-// One backend's connection. The server's thread hands it requests; it answers from whichever thread did the work.
+// What one plan node of a backend does over its connection. The server's thread hands it requests; it answers from
+// whichever thread did the work.
 #pragma once
 
 #include <array>
@@ -7,16 +8,20 @@
 #include "engine/exec/sieve.h"
 #include "engine/exec/slices.h"
 #include "engine/exec/workspace.h"
+#include "engine/server/wire.h"
 #include "protocol/datagram.h"
 
 namespace millrace::engine {
 
 class Session : public std::enable_shared_from_this<Session> {
  public:
-  Session(Engine& engine, Descriptor socket, uint64_t number);
+  Session(Engine& engine, std::shared_ptr<Wire> wire, uint64_t number);
   ~Session() { --engine_.board.connections; }
 
-  int socket() const { return socket_.get(); }
+  const std::shared_ptr<Wire>& wire() const { return wire_; }
+  int socket() const { return wire_->socket.get(); }
+  // Whether it is in good order, with nothing under way.
+  bool may_rest();
 
   // Takes the descriptors over. What is wrong with a request is told to the backend.
   void handle(const Request& request, const Descriptors& descriptors);
@@ -59,14 +64,14 @@ class Session : public std::enable_shared_from_this<Session> {
   void hang_up();
 
   Engine& engine_;
-  const Descriptor socket_;
+  const std::shared_ptr<Wire> wire_;
   const uint64_t number_;
   std::atomic<bool> hung_up_ = false;
   std::atomic<bool> closed_ = false;
   Holding control_holding_;
   std::deque<TrayHolding> tray_holdings_;  // each is touched only by the request about its tray
-  Mapping<Mailbox> mailbox_;
-  std::shared_ptr<Segment> segment_;  // the last one sent; only the server's thread touches it
+  Mailbox* mailbox_ = nullptr;             // once the backend has greeted
+  std::shared_ptr<Segment> segment_;       // the last one sent; only the server's thread touches it
 
   std::mutex mutex_;
   std::array<Flight, kTrayCount + 1> flights_;  // the last stands for the requests that are not about a chunk

@@ -22,6 +22,8 @@ namespace millrace {
 namespace {
 
 Link* open_links = nullptr;
+Link* resting_links = nullptr;
+int resting_count = 0;
 
 // The host buffers stay mapped between queries, so that their pages fault only once.
 struct {
@@ -86,17 +88,34 @@ Link* Link::open() {
   static bool registered = false;
   if (!std::exchange(registered, true)) RegisterResourceReleaseCallback(release_all, nullptr);
   if (!await_engine()) return nullptr;
+  if (Link* link = wake_one()) return link;
   Link* link = within(TopMemoryContext, [] { return make<Link>(); });
   if (!acquire_descriptor()) {
     pfree(link);
     return nullptr;
   }
-  link->owner_ = CurrentResourceOwner;
   link->engine_start_ = board().starts;
-  link->next_ = std::exchange(open_links, link);
+  link->enlist();
   if (link->greet()) return link;
-  link->close();
+  link->discard();
   return nullptr;
+}
+
+// Connecting, and the first touch of each page of a mailbox, take a fifth of the time of a short query on a GPU.
+Link* Link::wake_one() {
+  while (Link* link = resting_links) {
+    resting_links = link->next_;
+    --resting_count;
+    link->enlist();
+    if (link->engine_start_ == board().starts && link->wake()) return link;
+    link->discard();
+  }
+  return nullptr;
+}
+
+void Link::enlist() {
+  owner_ = CurrentResourceOwner;
+  next_ = std::exchange(open_links, this);
 }
 
 Link& Link::require() {
@@ -127,8 +146,7 @@ bool Link::greet() {
   madvise(mailbox_, sizeof(Mailbox), MADV_DONTDUMP);
 
   Descriptors descriptors{};
-  watch_for_reply();
-  while (!receive(descriptors) && !lost_) wait();
+  await_greeting(descriptors);
   if (descriptors.count == 0) return false;
   const bool mapped = engine_start_ == board().starts && map_host_buffers(descriptors.values[0], engine_start_);
   ::close(descriptors.values[0]);
@@ -136,13 +154,51 @@ bool Link::greet() {
   return mapped;
 }
 
+bool Link::wake() {
+  const Request hello{Verb::kHello, 0, board().token};
+  Descriptors none{};
+  if (!send_datagram(socket_, &hello, sizeof hello, {}) || !await_greeting(none)) return false;
+  std::fill_n(as<uint8_t>(&mailbox_->control), offsetof(Control, program), 0);
+  return true;
+}
+
+bool Link::await_greeting(Descriptors& descriptors) {
+  ++unanswered_;
+  watch_for_reply();
+  while (!receive(descriptors) && !lost_) wait();
+  return !lost_ && reply_->status == Status::kOk;
+}
+
+bool Link::rest() {
+  // A star's query has three open at a time.
+  constexpr int kMostResting = 4;
+  const Request request{Verb::kRest, 0, 0};
+  if (lost_ || is_worn_ || unanswered_ > 0 || resting_count == kMostResting || MyBackendType != B_BACKEND ||
+      !send_datagram(socket_, &request, sizeof request, {}))
+    return false;
+  is_posted_ = false;
+  std::ranges::fill(answers_, std::nullopt);
+  return true;
+}
+
 void Link::close() {
-  if (socket_ >= 0) ::close(socket_);
-  if (mailbox_ != nullptr) munmap(mailbox_, sizeof(Mailbox));
-  ReleaseExternalFD();
+  if (!rest()) return discard();
+  delist();
+  next_ = std::exchange(resting_links, this);
+  ++resting_count;
+}
+
+void Link::delist() {
   Link** place = &open_links;
   while (*place != this) place = &(*place)->next_;
   *place = next_;
+}
+
+void Link::discard() {
+  if (socket_ >= 0) ::close(socket_);
+  if (mailbox_ != nullptr) munmap(mailbox_, sizeof(Mailbox));
+  ReleaseExternalFD();
+  delist();
   pfree(this);
 }
 
@@ -155,6 +211,8 @@ bool Link::receive(Descriptors& descriptors) {
     lost_ = size >= 0 || (errno != EAGAIN && errno != EINTR);
     return false;
   }
+  unanswered_ -= reply.status != Status::kPaused;
+  is_worn_ |= reply.status == Status::kFailed;
   if (reply.status == Status::kFailed && reply.verb != Verb::kHello) {
     ereport(ERROR, errcode(ERRCODE_SYSTEM_ERROR),
             errmsg("pg_millrace: %.*s", static_cast<int>(sizeof reply.text), reply.text),
@@ -163,6 +221,9 @@ bool Link::receive(Descriptors& descriptors) {
                 : errhint("Set \"millrace.enabled\" to off to run the query without pg_millrace."));
   }
   if (is_about_chunk(reply.verb)) {
+    constexpr uint32_t kFewBytes = 32 << 10;
+    const ChunkResult& result = mailbox_->trays[reply.index % kTrayCount].result;
+    is_worn_ |= reply.verb != Verb::kRead && (result.marked > 0 || result.wanted > 0 || result.bytes > kFewBytes);
     answers_[reply.index % kTrayCount] = reply.status;
   } else {
     reply_ = reply;
@@ -184,6 +245,7 @@ void Link::wait(bool briefly) {
 }
 
 void Link::send(Request request, std::span<const int> descriptors) {
+  ++unanswered_;
   while (!send_datagram(socket_, &request, sizeof request, descriptors)) {
     const bool crowded = errno == EAGAIN || errno == EINTR || errno == ETOOMANYREFS || errno == ENOBUFS;
     poll();  // the engine's last words say more than errno
@@ -193,11 +255,13 @@ void Link::send(Request request, std::span<const int> descriptors) {
 }
 
 // Most replies come sooner than a sleep would end. Beside the CPU device, this core has better things to do.
-void Link::watch_for_reply() const {
-  if (board().device != DeviceKind::kCuda) return;
+bool Link::watch_for_reply() const {
+  if (board().device != DeviceKind::kCuda) return false;
   const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(150);
-  for (pollfd reply{socket_, POLLIN, 0}; ::poll(&reply, 1, 0) == 0 && std::chrono::steady_clock::now() < end;) {
+  for (pollfd reply{socket_, POLLIN, 0}; std::chrono::steady_clock::now() < end;) {
+    if (::poll(&reply, 1, 0) > 0) return true;
   }
+  return false;
 }
 
 Reply Link::await_reply() {

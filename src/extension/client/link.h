@@ -1,5 +1,5 @@
 // A connection to the engine. It belongs to the resource owner under which it was opened, and closing it ends
-// whatever the engine does for it.
+// whatever the engine does for it. Its socket and mailbox may then *rest*, for a later one.
 #pragma once
 
 #include "extension/pg/compat.h"
@@ -36,25 +36,35 @@ class Link {
   std::optional<Status> take_answer(uint32_t tray) { return std::exchange(answers_[tray], std::nullopt); }
   // Until the engine says something, or with `briefly` for a millisecond at most.
   void wait(bool briefly = false);
+  // The same for a moment, without sleeping. False if the engine has said nothing.
+  bool watch_for_reply() const;
 
   std::optional<uint32_t> take_host_buffer();
   uint8_t* host_buffer(uint32_t index, uint32_t bytes) const;
 
  private:
   static void release_all(ResourceReleasePhase phase, bool commit, bool top_level, void* argument);
+  static Link* wake_one();
+  void enlist();
+  void delist();
   bool greet();
+  bool wake();
+  bool await_greeting(Descriptors& descriptors);
+  bool rest();
+  void discard();
   bool receive(Descriptors& descriptors);
-  void watch_for_reply() const;
   Reply await_reply();
   void await_posted();
 
-  Link* next_;  // among the open ones
+  Link* next_;  // among the open ones, or the resting
   ResourceOwner owner_;
   int socket_ = -1;
   Mailbox* mailbox_ = nullptr;
   uint32_t engine_start_;
   uint64_t number_;
   bool lost_;
+  bool is_worn_;  // its mailbox has held much, or the engine has failed it
+  uint32_t unanswered_;
   std::optional<Reply> reply_;
   bool is_posted_;  // and not yet answered
   Reply posted_reply_;

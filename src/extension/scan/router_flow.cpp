@@ -260,7 +260,10 @@ std::optional<FinishedChunk> Router::next() {
     advance_all();
     if (head_ == nullptr) return std::nullopt;
     if (head_->state >= State::kFinished) return deliver(*head_);
-    timed(tables_[0].counters->waiting_ns, [&] { link_.wait(wants_host_buffer_); });
+    timed(tables_[0].counters->waiting_ns, [&] {
+      const bool is_quick = head_->state == State::kRunning && request_of(*head_).is_all_cached;
+      if (!is_quick || !link_.watch_for_reply()) link_.wait(wants_host_buffer_);
+    });
   }
 }
 

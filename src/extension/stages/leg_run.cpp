@@ -20,7 +20,7 @@ void start_slice(Link& link, uint32_t tray, uint32_t first, uint32_t count, bool
 Status await(Link& link, uint32_t tray) {
   for (link.poll();; link.poll()) {
     if (const std::optional<Status> status = link.take_answer(tray)) return *status;
-    link.wait();
+    if (!link.watch_for_reply()) link.wait();
   }
 }
 
