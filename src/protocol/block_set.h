@@ -61,6 +61,7 @@ struct BlockSet {
   // The first block of [begin, end) that is in the set, or with `member` false is not; otherwise `end`.
   uint32_t find(uint32_t begin, uint32_t end, bool member = true) const {
     for (uint32_t word = begin / 64; word < words_for(end); ++word) {
+      if (words[word] == (member ? 0 : ~uint64_t{0})) continue;
       const uint64_t bits = (member ? words[word] : ~words[word]) & mask(word, begin, end);
       if (bits != 0) return word * 64 + std::countr_zero(bits);
     }

@@ -1,5 +1,5 @@
-// The memory that one backend shares with the engine for one plan node. Its pages exist only once touched, and
-// count among the memory of queries. Nobody waits for them, so results may lie here for as long as a client stalls.
+// The memory that one backend shares with the engine for one plan node at a time. Its pages exist only once touched,
+// and count among the memory of queries. Nobody waits for them, so results may lie here for as long as a client stalls.
 #pragma once
 
 #include <atomic>
@@ -159,6 +159,7 @@ struct ChunkResult {
   uint64_t reached_late_values;
   uint64_t matches;      // if more than Board::match_budget, the run gave up on some rows
   uint32_t peer_blocks;  // of those read, how many a drive wrote straight to the device
+  uint32_t winnowed_blocks;
   uint64_t read_ns;
   uint64_t copy_ns;  // from the end of the read until the pages are on the device and checked
   uint64_t kernel_ns;

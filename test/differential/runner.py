@@ -32,7 +32,7 @@ class Report:
 
     def __str__(self) -> str:
         keys = ["in the engine", "errors", "aggregated", "joined", "pruned", "sieved", "whole", "given up"]
-        keys += ["rechecked", "direct", "cached", "fresh", "with rows"]
+        keys += ["rechecked", "direct", "winnowed", "cached", "fresh", "with rows"]
         return f"{self.counts['queries']} queries: " + ", ".join(f"{self.share(key):.0%} {key}" for key in keys)
 
 
@@ -95,7 +95,7 @@ def _check(db: Session, query: Query, settings: dict[str, object], counts: Count
     forced = db.outcome(query.sql)
     counts.update({"queries": 1, "errors": int(bool(forced.sqlstate)), "with rows": int(bool(forced.rows))})
     if not forced.sqlstate:
-        plan = db.explain(query.sql)
+        plan = db.profile(query.sql)
         facts = {
             "in the engine": plan.in_engine,
             "aggregated": "MillraceAggregate" in plan.providers,
@@ -106,6 +106,7 @@ def _check(db: Session, query: Query, settings: dict[str, object], counts: Count
             "given up": plan.excuse,
             "rechecked": plan.rechecked,
             "direct": plan.direct,
+            "winnowed": plan.winnowed,
             "cached": plan.cached,
             "fresh": plan.fresh,
         }

@@ -4,7 +4,6 @@ import os
 import signal
 from pathlib import Path
 
-from faults.queries import QUERIES
 from harness.cluster import wait_until
 from harness.session import difference
 
@@ -58,11 +57,12 @@ def test_one_that_has_held_many_rows_is_closed(db):
 
 
 def test_few_are_kept(db):
-    sql = QUERIES["scan"].prepare(db)
+    """Each cursor has had all its answers, and stays open."""
+
     db.execute("BEGIN")
     for number in range(10):
-        db.execute(f"DECLARE c{number} NO SCROLL CURSOR FOR {sql}; FETCH c{number}")
+        db.execute(f"DECLARE c{number} NO SCROLL CURSOR FOR SELECT 1 FROM kinds; FETCH c{number}")
     assert len(mailboxes(db)) == 10
     db.execute("ROLLBACK")
-    assert len(mailboxes(db)) <= 4
+    assert len(mailboxes(db)) == 4
     run_in_engine(db)

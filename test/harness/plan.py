@@ -39,6 +39,7 @@ class Plan:
         self.fresh = self._sum("Fresh Rows")
         self.journal_fallback = next((node["Journal Fallback"] for node in self.ours if "Journal Fallback" in node), "")
         self.kernel_bounces = self._sum("Bounced by Kernel")  # only VERBOSE has it
+        self.winnowed = self._sum("Winnowed Blocks")  # and this
         self.rechecked = self._sum("Rechecked Rows")
         self.pruned_by_limit = bool(self._sum("Pruned by Limit"))
         self.sieved = any("Pruned Groups" in node for node in self.ours)

@@ -233,8 +233,10 @@ def test_a_change_to_one_of_the_few_rows_that_pass(race, point, change):
     """The CPU device picks those out before the bracket closes."""
     row = race.admin.value(f"SELECT id FROM t WHERE ctid = '({TARGET},1)'")
     race.flush()
+    race.reader.set({"millrace.transport": "buffered"})
     with race.paused(point, f"SELECT id, v FROM t WHERE id BETWEEN {row} AND {row} + 3") as run:
         race.writer.execute(CHANGES[change])
         race.move_tuples()
         race.flush()
     assert run.check(blocks=BLOCKS).direct + run.plan.bounced == BLOCKS
+    assert run.plan.winnowed > 0 or run.plan.devices == {"cuda"}

@@ -1,6 +1,5 @@
 // The CPU device drops rows as it reads their pages. That must change nothing of what a run gives.
 
-#include "engine/device/cpu_rows.h"
 #include "fixtures.h"
 
 namespace millrace::test {
@@ -30,9 +29,7 @@ class WinnowTest : public EngineTest {
     return plan;
   }
 
-  static std::atomic<bool>& has_winnowed() {
-    return engine::vectorised[static_cast<int>(engine::Vectorised::kWinnowing)];
-  }
+  bool has_winnowed() { return backend().tray().result.winnowed_blocks > 0; }
 };
 
 MILLRACE_SUITE(Winnowing, WinnowTest, std::vector<Setting>{{DeviceKind::kCpu}});
@@ -42,7 +39,6 @@ TEST_P(Winnowing, GivesTheRowsOfTheAcceptedBlocksOnly) {
     const Rows rows = any_rows();
     const Heap heap({kText, kInt8}, rows);
     reconnect();
-    has_winnowed() = false;
     backend().request.ordered = true;
     backend().begin(heap, few_texts(heap));
     ChunkRequest& request = backend().route(round % 2 == 0 ? Route::kDirect : Route::kMixed, 0, heap.blocks());
@@ -69,12 +65,10 @@ TEST_P(Winnowing, GivesTheRowsOfTheAcceptedBlocksOnly) {
 
 TEST_P(Winnowing, LeavesWholePagesForAFill) {
   const Heap heap({kText, kInt8}, any_rows());
-  has_winnowed() = false;
-  const Rows from_cache = backend().scan(heap, few_texts(heap), Route::kCached).rows;
+  const Rows filling = backend().scan(heap, few_texts(heap), Route::kFill).rows;
   EXPECT_FALSE(has_winnowed());
   reconnect();
-  EXPECT_EQ(backend().scan(heap, few_texts(heap)).rows, from_cache);
-  EXPECT_TRUE(has_winnowed());
+  EXPECT_EQ(backend().scan(heap, few_texts(heap), Route::kCached).rows, filling);
   evict(heap.id);
 }
 

@@ -13,9 +13,9 @@
 namespace millrace::engine {
 
 // In a testing build: whether each of these has served a batch.
-enum class Vectorised : uint8_t { kScreen, kUnpacking, kArithmetic, kSums, kLike, kSelection, kWinnowing };
+enum class Vectorised : uint8_t { kScreen, kUnpacking, kArithmetic, kSums, kLike, kSelection };
 
-inline std::atomic<bool> vectorised[7];
+inline std::atomic<bool> vectorised[6];
 
 inline void tally(Vectorised step) {
   std::atomic<bool>& has_served = vectorised[static_cast<int>(step)];

@@ -108,6 +108,7 @@ class CudaLane final : public Lane {
 
   const uint8_t* reach(std::span<const uint8_t> pinned) override {
     copy(host_pages_.get(), pinned.data(), pinned.size());
+    may_watch_ = pinned.size() < kPieceBytes;
     return static_cast<const uint8_t*>(host_pages_.get());
   }
 
@@ -139,6 +140,7 @@ class CudaLane final : public Lane {
     for (const Delivery& delivery : deliveries_) std::memcpy(delivery.to, delivery.from, delivery.size);
     deliveries_.clear();
     notes_used_ = 0;
+    may_watch_ = true;
   }
 
   void abort() override {
@@ -191,12 +193,13 @@ class CudaLane final : public Lane {
   }
 
   // Being woken by the GPU's interrupt takes longer than most of these waits, so a lane watches for a while first.
+  // Not behind many host pages: the backends that copy them need the cores.
   void await(uint64_t ticket) {
     const auto patience = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
     do {
       if (std::atomic_ref{pinned_->done}.load() >= ticket) return;
       std::this_thread::yield();
-    } while (std::chrono::steady_clock::now() < patience);
+    } while (may_watch_ && std::chrono::steady_clock::now() < patience);
     require(cudaEventRecord(finished_.get(), stream_.get()), "the GPU failed");
     require(cudaEventSynchronize(finished_.get()), "the GPU failed");
   }
@@ -217,6 +220,7 @@ class CudaLane final : public Lane {
 
   Moves moves_{};  // those not yet sent, and the last ticket that was
   bool has_work_past_ticket_ = false;
+  bool may_watch_ = true;
   std::vector<Delivery> deliveries_;
   size_t notes_used_ = 0;
   size_t pieces_produced_ = 0;

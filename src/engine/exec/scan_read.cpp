@@ -118,10 +118,12 @@ ReadChunk Scan::read(Worker& worker, const ChunkRequest& chunk, Segment& segment
   result.transport = engine_.transports.choose(segment, tables_[chunk.partition].request, block_size, cached, lane);
   ReadChunk copy{std::move(buffer), chunk.partition, chunk.first, std::vector<uint16_t>(chunk.count)};
   Reading reading(worker, request_, chunk, engine_.transports.get(result.transport), read, copy);
-  // A drive wants long reads.
   const bool is_buffered = result.transport == TransportKind::kBuffered;
-  result.read_ns = is_buffered ? reading.run(engine_.device->traits().checked_bytes / block_size, winnower_for(chunk))
-                               : reading.run(chunk.count, nullptr);
+  // A drive wants long reads, and the threads that wait for it hear no signal, so they run no program.
+  result.read_ns = is_buffered && cached
+                       ? reading.run(engine_.device->traits().checked_bytes / block_size, winnower_for(chunk))
+                       : reading.run(chunk.count, nullptr);
+  result.winnowed_blocks = chunk.direct.count(0, copy.grain.blocks);
   // The backend would wait for each of these in turn. Any sooner, and a read across their gaps would find them cached.
   if (!is_buffered && !request_.bypass_page_cache) {
     chunk.host.each_run(0, chunk.count, [&](uint32_t begin, uint32_t end) {

@@ -7,14 +7,25 @@
 namespace millrace::engine {
 namespace {
 
-// Up to the last that drops rows, before the first that has an effect or begins a loop.
+// Up to the last that drops rows, before the first that has an effect or begins a loop. The rows that pass go through
+// them twice, so once some rows have been dropped it takes only a few more, and none that is dear.
 uint32_t count_leading_instructions(const Program& program, const kernels::JoinTableView* tables) {
+  constexpr uint32_t kMostFurther = 32;
   uint32_t count = 0;
-  for (uint32_t i = 0; i < program.instruction_count; ++i) {
-    const auto [op, join] = std::pair(program.instructions[i].op, program.instructions[i].immediate);
+  for (uint32_t i = 0, end = program.instruction_count; i < end; ++i) {
+    const auto [op, number] = std::pair(program.instructions[i].op, program.instructions[i].immediate);
     if (op == Op::emit || op == Op::aggregate || op > Op::rejoin) break;
-    if (op == Op::probe && kernels::loops(program.joins[join], tables[join])) break;
-    if (op == Op::filter || op == Op::probe || op == Op::match) count = i + 1;
+    bool drops = op == Op::filter;
+    bool is_dear = is_lengthy(op) || writes_to_arena(op);
+    if (op == Op::probe || op == Op::match) {
+      const Join& join = program.joins[number];
+      if (kernels::loops(join, tables[number])) break;
+      drops = kernels::needs_match(join) || (op == Op::match && join.kind == JoinKind::kAnti);
+      is_dear = op == Op::probe && (!drops || tables[number].presence == nullptr);
+    }
+    if (is_dear && count > 0) break;
+    if (drops && count == 0) end = std::min(end, i + 1 + kMostFurther);
+    if (drops) count = i + 1;
   }
   return count;
 }
@@ -56,13 +67,15 @@ bool Winnower::winnow(Lane& lane, std::span<const kernels::PageRef> pages, uint3
   work.signal = lane.signal();
   lane.launch(work);
   lane.finish();
-  // A run that has heard a signal may have left rows unmarked.
-  if (counters.marked * kRowsForEachKept > rows || counters.lookout.heard != 0) {
+  const size_t first = grain.rows.size();
+  const auto give_up = [&] {
+    grain.rows.resize(first);
     chunks_to_skip_ = kChunksAfterFailure;
     return false;
-  }
+  };
+  // A run that has heard a signal may have left rows unmarked.
+  if (counters.marked * kRowsForEachKept > rows || counters.lookout.heard != 0) return give_up();
 
-  const size_t first = grain.rows.size();
   size_t bytes = 0;
   for (const kernels::PageRef& ref : pages) {
     const kernels::Page page{ref.data, work.block_size};
@@ -71,13 +84,13 @@ bool Winnower::winnow(Lane& lane, std::span<const kernels::PageRef> pages, uint3
       bytes += round_up(size_of(grain.rows.back().tuple), 8);
     });
   }
+  if (bytes > pages.size() * work.block_size / 2) return give_up();
   uint8_t* to = grain.heaps.emplace_back(std::make_unique_for_overwrite<uint8_t[]>(bytes)).get();
   for (kernels::LooseRow& row : std::span(grain.rows).subspan(first)) {
     const Bytes tuple = bytes_of(row.tuple);
     row.tuple = bytes_word(std::memcpy(to, tuple.data, tuple.size), tuple.size);
     to += round_up(tuple.size, 8);
   }
-  tally(Vectorised::kWinnowing);
   return true;
 }
 

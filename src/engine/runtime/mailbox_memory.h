@@ -1,5 +1,6 @@
 // The account of the mailboxes. A page of one exists from its first use until its connection ends, which for an idle
-// cursor may be never, so each is counted among the memory of queries before it is written.
+// cursor may be never, so each is counted among the memory of queries before it is written. What an earlier node has
+// left in one is not: the server bounds that.
 #pragma once
 
 #include <array>

@@ -117,7 +117,7 @@ void Workers::serve(Seat& seat) {
     seat.owner = nullptr;
     seat.abandoned_at.reset();
     std::atomic_ref(*seat.worker.lane->signal()) = kernels::Signal::kNone;
-    watch_for_task(lock);
+    if (!task.streams()) watch_for_task(lock);
   }
 }
 

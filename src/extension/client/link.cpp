@@ -257,6 +257,7 @@ void Link::send(Request request, std::span<const int> descriptors) {
 // Most replies come sooner than a sleep would end. Beside the CPU device, this core has better things to do.
 bool Link::watch_for_reply() const {
   if (board().device != DeviceKind::kCuda) return false;
+  CHECK_FOR_INTERRUPTS();
   const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(150);
   for (pollfd reply{socket_, POLLIN, 0}; std::chrono::steady_clock::now() < end;) {
     if (::poll(&reply, 1, 0) > 0) return true;

@@ -63,7 +63,7 @@ class Link {
   uint32_t engine_start_;
   uint64_t number_;
   bool lost_;
-  bool is_worn_;  // its mailbox has held much, or the engine has failed it
+  bool is_worn_;  // a tray has held much, or the engine has failed it
   uint32_t unanswered_;
   std::optional<Reply> reply_;
   bool is_posted_;  // and not yet answered

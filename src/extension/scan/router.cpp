@@ -201,6 +201,7 @@ void Router::close_bracket(Chunk& chunk) {
   counters.kernel_bounces = result.rejected.count(0, chunk.count);
   counters.transport_blocks[static_cast<int>(result.transport) % kTransportKinds] = read;
   counters.peer_blocks = std::min<uint64_t>(result.peer_blocks, counters.direct_blocks);
+  counters.winnowed_blocks = result.winnowed_blocks;
   counters.reading_ns = result.read_ns;
   counters.copying_ns = result.copy_ns;
   if (held) read_pace_.on_held(chunk.count);
@@ -213,7 +214,7 @@ void Router::close_bracket(Chunk& chunk) {
   pause_point(Pause::kClosed, chunk.first, chunk.count);
 }
 
-// Step 5: every other block takes the host route. Step 9: only now may the engine evaluate anything.
+// Step 5: every other block takes the host route. Step 9: only now may any row count.
 bool Router::submit_run(Chunk& chunk) {
   ChunkRequest& request = request_of(chunk);
   const uint32_t routed = request.is_all_cached ? 0 : chunk.count;

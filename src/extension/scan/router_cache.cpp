@@ -40,7 +40,7 @@ bool Router::find_cached(Table& table, BlockNumber first, uint32_t count, XLogRe
     return (run.lsn == lsn && lsn != InvalidXLogRecPtr) || request_.test.omits(Omission::kCacheLsnCheck);
   });
   for (uint32_t i = 0; i < BlockSet::words_for(count); ++i) cached.words[i] &= visible.words[i];
-  const Freshness* freshness = runs.empty() || cached.count(0, count) == count ? nullptr : freshness_of(table);
+  const Freshness* freshness = runs.empty() || cached.find(0, count, false) == count ? nullptr : freshness_of(table);
   if (freshness == nullptr) return false;
 
   BlockSet followed;
@@ -74,8 +74,8 @@ bool Router::take_from_cache(Chunk& chunk, const BlockSet& visible) {
   ChunkRequest& request = request_of(chunk);
   BlockSet cached;
   const bool follows = find_cached(table, chunk.first, chunk.count, request.lsn, visible, cached);
-  uint32_t taken = 0;
-  uint32_t served = 0;
+  uint32_t taken = cached.find(0, chunk.count, false) == chunk.count ? chunk.count : 0;
+  uint32_t served = taken;
   while (taken < chunk.count) {
     const uint32_t end = std::min(end_of_range(table, chunk.first + taken) - chunk.first, chunk.count);
     const uint32_t more = cached.count(taken, end);

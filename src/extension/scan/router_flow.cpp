@@ -99,9 +99,13 @@ BlockNumber Router::end_of_claim(const Table& table, BlockNumber first) const {
   const uint32_t room =
       std::min({cached_chunk_blocks_, kMapPageBlocks - first % kMapPageBlocks, table.block_count() - first});
   BlockNumber end = first;
-  while (end - first < room && end_of_range(table, end) - first <= room &&
-         !cached_runs(table, end, end_of_range(table, end)).empty())
-    end = end_of_range(table, end);
+  for (BlockNumber cached_until = first, next = 0; end - first < room; end = next) {
+    if ((next = end_of_range(table, end)) - first > room) break;
+    if (end < cached_until) continue;
+    const std::span runs = cached_runs(table, end, next);
+    if (runs.empty()) break;
+    cached_until = runs.back().first + runs.back().count;
+  }
   if (end == first) end = end_of_range(table, first);
   if (table.wanted && !table.use_cache) end = std::min(end, table.wanted->end_of_stretch(first));
   const uint32_t most = is_burdened() ? std::min(Burden::kProbeBlocks, pace_.longest_chunk()) : pace_.longest_chunk();

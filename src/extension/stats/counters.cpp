@@ -124,6 +124,7 @@ void explain_counters(PlanState* node, Counters own, ExplainState* state) {
   if (own.sieves > 0) ExplainPropertyUInteger("Pruned Groups", nullptr, own.pruned_groups, state);
   if (!state->verbose) return;
   ExplainPropertyUInteger("Bounced by Kernel", nullptr, own.kernel_bounces, state);
+  if (own.winnowed_blocks > 0) ExplainPropertyUInteger("Winnowed Blocks", nullptr, own.winnowed_blocks, state);
   if (state->timing) explain_times(own, state);
 }
 
