@@ -121,23 +121,14 @@ class CpuRows {
     live_.each([&](uint32_t row) { out[row] = f(row); });
   }
 
-  // The verdicts gather as bits. A store to a place that depends on the last verdict would hold up the next row's
-  // loads.
   template <class F>
   MILLRACE_SHARED void keep(F f) {
-    const auto sift = [&, count = live_.count](auto row_at) {
-      uint32_t kept = 0;
-      for (uint32_t first = 0; first < count; first += 64) {
-        const uint32_t end = std::min(first + 64, count);
-        uint64_t bits = 0;
-        for (uint32_t place = first; place < end; ++place) bits |= uint64_t{f(row_at(place))} << place % 64;
-        for (; bits != 0; bits &= bits - 1) list_[kept++] = row_at(first + std::countr_zero(bits));
-      }
-      return kept;
-    };
-    const uint16_t* list = live_.list;
-    shrink_to(list == nullptr ? sift([](uint32_t place) { return place; })
-                              : sift([=](uint32_t place) -> uint32_t { return list[place]; }));
+    size_t kept = 0;
+    each([&](uint32_t row) {
+      list_[kept] = row;
+      kept += f(row);
+    });
+    shrink_to(kept);
   }
 
   template <class F>
