@@ -101,7 +101,7 @@ Link* Link::open() {
   return nullptr;
 }
 
-// Connecting, and the first touch of each page of a mailbox, take a fifth of the time of a short query on a GPU.
+// Connecting, and the first touch of each page of a mailbox, take an eighth of the time of a short query on a GPU.
 Link* Link::wake_one() {
   while (Link* link = resting_links) {
     resting_links = link->next_;
