@@ -59,8 +59,8 @@ def test_explain_keys(db, numbers):
         keys |= set(node)
     rows = table_under("monitoring", "EXPLAIN")
     documented = {name for names, _ in rows for name in re.findall(r"`(.+?)`", names)}
-    # This one appears only where a drive wrote to a GPU.
-    assert documented - keys == {"Peer-to-Peer Blocks"}
+    # These appear only where a drive wrote to a GPU, and where the CPU device read the page cache.
+    assert documented - keys - {"Winnowed Blocks"} == {"Peer-to-Peer Blocks"}
 
 
 @pytest.mark.parametrize("name", ["install", "monitoring", "settings"])

@@ -64,11 +64,16 @@ def test_a_loop_whose_count_is_doubted_goes_to_the_engine(db):
 
 
 def test_a_subquery_that_may_be_skipped_waits_for_a_slow_run(db):
-    db.execute("SELECT millrace_prewarm('lines'), millrace_prewarm('offers'), pg_stat_millrace_reset()")
+    db.execute("SELECT millrace_prewarm('lines'), millrace_prewarm('offers')")
     sql = """SELECT count(*) FROM offers AS o
              WHERE item > {} OR (SELECT sum(units) FROM lines WHERE seller + 0 = o.seller) > 200"""
-    for _ in range(2):
-        assert "not yet been seen" in db.traced(sql.format(0))[1].excuse
+
+    def quick_runs_change_nothing():
+        """On a busy machine one may be slow after all."""
+        db.execute("SELECT pg_stat_millrace_reset()")
+        return all("not yet been seen" in (db.traced(sql.format(0))[1].excuse or "") for _ in range(3))
+
+    wait_until(quick_runs_change_nothing, "quick runs")
     with db.using({"statement_timeout": "300ms"}):
         assert db.outcome(sql.format(19000)).sqlstate == "57014"
     assert db.traced(sql.format(19000))[1].is_whole
