@@ -96,7 +96,8 @@ bool BatchSums::number_groups(const Registers& batch) {
     const Word* words = by_place(batch, key);
     Word differences = 0;
     places.each([&](uint32_t place) { differences |= words[place] ^ expected[groups_[place]]; });
-    return differences == 0 && std::ranges::none_of(std::span(expected, found), is_poison);
+    return differences == 0 &&
+           std::ranges::none_of(std::span(expected, found), [](Word word) { return is_poison(word); });
   });
 }
 
