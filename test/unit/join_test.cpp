@@ -201,6 +201,15 @@ TEST_P(JoinTables, StayTooLargeOnceTheyOutgrowTheirMemory) {
   EXPECT_EQ(backend().ask({Verb::kSeal, 0, 0}).status, Status::kTooLarge);
   const Heap heap({kInt4}, singles({1}));
   backend().begin(heap, look_up(heap));
+  // A device that winnows meets the table as it reads.
+  backend().route(Route::kDirect, 0, 1);
+  backend().send_read();
+  const Reply read = backend().receive();
+  EXPECT_TRUE(failed_with(read.status == Status::kOk ? backend().run() : read, "not sealed"));
+
+  reconnect();
+  backend().open_job({pair_}, 4096);
+  backend().begin(heap, look_up(heap));
   EXPECT_TRUE(failed_with(backend().chunk(Route::kHost, 0, 1), "not sealed"));
 }
 

@@ -37,6 +37,11 @@ struct ChunkSink {
 
 void clear_output(ChunkResult& result);
 
+// For the times of a ChunkResult.
+inline uint64_t nanoseconds_since(Clock::time_point start) {
+  return std::chrono::nanoseconds(Clock::now() - start).count();
+}
+
 // Adds the cached rows to ChunkResult::scanned, and sets the fields that describe the output.
 Status evaluate_chunk(Worker& worker, const DeviceProgram& program, const ChunkInput& input, const ChunkSink& sink);
 

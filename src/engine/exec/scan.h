@@ -21,10 +21,6 @@ struct ReadChunk {
   uint64_t winnowing_ns = 0;
 };
 
-inline uint64_t nanoseconds_since(Clock::time_point start) {
-  return std::chrono::nanoseconds(Clock::now() - start).count();
-}
-
 class Scan {
  public:
   Scan(Engine& engine, const Control& control, std::shared_ptr<Job> job, Lane& lane);

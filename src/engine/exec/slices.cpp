@@ -35,7 +35,7 @@ Status Slices::run(Worker& worker, Tray& tray, TrayHolding& holding) {
   const Status status =
       evaluate_chunk(worker, program_, input,
                      {job_.get(), kept_, leaders_ && !input.is_again ? &*leaders_ : nullptr, true, tray, holding});
-  result.kernel_ns = std::chrono::nanoseconds(Clock::now() - start).count();
+  result.kernel_ns = nanoseconds_since(start);
   return status;
 }
 

@@ -44,7 +44,7 @@ class Segment {
   std::array<std::shared_ptr<void>, kTransportKinds> states_;
 };
 
-// Block i of a chunk goes to to[i * block_size]. Blocks are counted from the chunk's first.
+// Block i of a chunk goes to to[(i - first_in_to) * block_size]. Blocks are counted from the chunk's first.
 struct Read {
   Segment& segment;
   uint32_t first_block;  // within the segment
@@ -53,7 +53,7 @@ struct Read {
   std::span<uint8_t> to;     // within the ChunkMemory
   BlockSet& missing;         // gains each block that did not arrive whole
   BlockSet& by_peer;         // gains each block that the drive itself was to write into the device
-  uint32_t first_in_to = 0;  // for `buffered`, which may be given a piece: the block that goes to to[0]
+  uint32_t first_in_to = 0;  // not 0 only for `buffered`, which may be given a piece of a chunk
   // In a test build: reads stop at this offset of the file until the function returns.
   std::optional<uint64_t> pause_at = {};
   std::function<void()> pause = {};
