@@ -1,11 +1,12 @@
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp)
 list(FILTER sources EXCLUDE REGEX "^device/")
-set(cpu_sources device/batch_like.cpp device/batch_sums.cpp device/cpu.cpp device/screen.cpp device/simd.cpp)
+set(cpu_sources device/batch_like.cpp device/batch_sums.cpp device/cpu.cpp device/screen.cpp device/simd.cpp
+                device/simd_tuples.cpp)
 add_library(engine STATIC ${sources} ${cpu_sources})
 millrace_part(engine protocol kernels engine)
 target_include_directories(engine PRIVATE ${PROJECT_SOURCE_DIR}/kmod)
 target_link_libraries(engine PUBLIC Threads::Threads ${CMAKE_DL_LIBS} hwy::hwy)
-set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(${cpu_sources} cache/sheaf.cpp PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 target_precompile_headers(engine PRIVATE <algorithm> <chrono> <condition_variable> <deque> <filesystem> <fstream>
                           <functional> <list> <map> <thread> device/device.h)
 
@@ -19,7 +20,7 @@ endif()
 if(MILLRACE_SANITIZE)
   target_compile_options(engine PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${MILLRACE_SANITIZE} -fno-sanitize-recover=all>)
   target_link_options(engine PUBLIC -fsanitize=${MILLRACE_SANITIZE})
-  set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -O1)
+  set_source_files_properties(${cpu_sources} cache/sheaf.cpp PROPERTIES COMPILE_OPTIONS -O1)
 endif()
 
 if(MILLRACE_CUDA AND CMAKE_CUDA_COMPILER)

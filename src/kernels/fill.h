@@ -75,6 +75,26 @@ struct Survey {
   uint32_t null;
   uint32_t expandable;  // some value is out of line, and would fit
   uint32_t entries;     // past Distinct::capacity there is no dictionary
+
+  // On the CPU.
+  void add_words(std::span<const Word> words) {
+    Word least = INT64_MAX;
+    Word greatest = INT64_MIN;
+    uint64_t nulls = 0, unfits = 0;
+    // No branches, so that the compiler makes vector instructions of it.
+    for (const Word value : words) {
+      const Word special = -Word{is_special(value)};
+      least = std::min(least, (value & ~special) | (INT64_MAX & special));
+      greatest = std::max(greatest, (value & ~special) | (INT64_MIN & special));
+      nulls |= value == kNull;
+      unfits |= is_poison(value);
+    }
+    null |= nulls;
+    unfit |= unfits;
+    if (least > greatest) return;
+    extremes.include(least);
+    extremes.include(greatest);
+  }
 };
 
 // The distinct values of a column of Bytes.
@@ -87,33 +107,42 @@ struct Distinct {
   uint32_t* row_buckets;
 };
 
-// Decodes a column and surveys it.
-struct SurveyColumn {
+// Makes the Words of a column.
+struct DecodeColumn {
   uint32_t count;
   const LoadedProgram* program;
   Column column;
   Shortcut shortcut;
-  bool is_bytes;
   const Word* tuples;  // if null, the values are those of `source`, along the column's path
   CachedColumn source;
   Cursor* cursors;
   Word* values;
   Cell* cells;
-  Distinct distinct;
   Arena arena;
-  Survey* survey;
+  uint32_t* expandable;  // as in Survey
 
-  MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
-#ifdef __CUDA_ARCH__
-    for (uint32_t row = begin; row < end; ++row) values[row] = decode(row, arena);
-#else
-    decode_plainly(begin, end);
-    if (!is_bytes) return survey_words(begin, end);
-    // Rows come in order here. If hardly any has repeated another, the rest are not worth hashing.
-    if (const uint32_t values = survey->values; values >= 2048 && survey->entries > values - values / 128)
-      survey->entries = distinct.capacity + 1;
+  MILLRACE_SHARED void decode(uint32_t begin, uint32_t end) const {
+#ifndef __CUDA_ARCH__
+    if (tuples != nullptr) return decode_plainly(begin, end);
 #endif
-    survey_values(begin, end);
+    for (uint32_t row = begin; row < end; ++row) values[row] = value_at(row);
+  }
+
+  MILLRACE_SHARED Word value_at(uint32_t row) const {
+    Word value = 0;
+    if (tuples == nullptr) {
+      source.with_reader([&](auto read) { value = read(row); });
+      return along_path(*program, column, value, arena);
+    }
+#ifndef __CUDA_ARCH__
+    if (row + kPrefetchDistance < count) prefetch_tuple(tuples[row + kPrefetchDistance]);
+#endif
+    const Word found = locate(*program, column.attribute, shortcut, tuples[row], cursors[row]);
+    value = value_of(*program, column, found, cells + row, arena);
+    if (value == kUnfit && column.form == Form::kPayload && found != 0 && !is_special(found) &&
+        is_out_of_line(bytes_of(found)) && read_as<uint32_t>(bytes_of(found).data + 2) <= kMaxBytes)
+      atomic_or(*expandable, 1U);
+    return value;
   }
 
  private:
@@ -132,33 +161,50 @@ struct SurveyColumn {
   };
 
   void decode_plainly(uint32_t begin, uint32_t end) const {
-    for (uint32_t row = begin; tuples == nullptr && row < end; ++row) values[row] = decode(row, arena);
-    for (uint32_t first = begin; tuples != nullptr && first < end; first += PlainColumn::kMostRows) {
+    for (uint32_t first = begin; first < end; first += PlainColumn::kMostRows) {
       PlainColumn(column, shortcut)
           .decode(FirstRows{std::min(end - first, PlainColumn::kMostRows)}, {tuples + first, count - first},
-                  cursors + first, values + first,
-                  [&](uint32_t row) { values[first + row] = decode(first + row, arena); });
+                  cursors + first, values + first, [&](uint32_t row) { values[first + row] = value_at(first + row); });
     }
+  }
+};
+
+// Decodes a column and surveys it.
+struct SurveyColumn : DecodeColumn {
+  bool is_bytes;
+  bool is_decoded;
+  Distinct distinct;
+  Survey* survey;
+
+  MILLRACE_SHARED void operator()(uint32_t begin, uint32_t end) const {
+    if (!is_decoded) decode(begin, end);
+#ifndef __CUDA_ARCH__
+    if (!is_bytes) return survey->add_words({values + begin, end - begin});
+    // Rows come in order here. If hardly any has repeated another, the rest are not worth hashing.
+    if (const uint32_t values = survey->values; values >= 2048 && survey->entries > values - values / 128)
+      survey->entries = distinct.capacity + 1;
+#endif
+    survey_values(begin, end);
   }
 
-  void survey_words(uint32_t begin, uint32_t end) const {
-    Word least = INT64_MAX;
-    Word greatest = INT64_MIN;
-    uint64_t nulls = 0, unfits = 0;
-    // No branches, so that the compiler makes vector instructions of it.
-    for (const Word value : std::span(values + begin, end - begin)) {
-      const Word special = -Word{is_special(value)};
-      least = std::min(least, (value & ~special) | (INT64_MAX & special));
-      greatest = std::max(greatest, (value & ~special) | (INT64_MIN & special));
-      nulls |= value == kNull;
-      unfits |= is_poison(value);
+ private:
+  // The buckets of some Words that have been entered. A GPU's thread has too few rows to meet one again.
+  struct Recent {
+    template <class Enter>
+    MILLRACE_SHARED uint32_t find([[maybe_unused]] Word value, Enter enter) {
+#ifdef __CUDA_ARCH__
+      return enter();
+#else
+      auto& [word, bucket] = slots[static_cast<uint64_t>(value) / 8 % kSlots];
+      if (std::exchange(word, value ^ kNull) != (value ^ kNull)) bucket = enter();
+      return bucket;
+#endif
     }
-    survey->null |= nulls;
-    survey->unfit |= unfits;
-    if (least > greatest) return;
-    survey->extremes.include(least);
-    survey->extremes.include(greatest);
-  }
+#ifndef __CUDA_ARCH__
+    static constexpr uint32_t kSlots = 64;
+    std::pair<Word, uint32_t> slots[kSlots];  // zeroes stand for NULL, which is never entered
+#endif
+  };
 
   MILLRACE_SHARED void survey_values(uint32_t begin, uint32_t end) const {
     Extremes seen{};
@@ -167,6 +213,7 @@ struct SurveyColumn {
     bool unfit = false;
     bool null = false;
     const SurveyColumn self = *this;
+    Recent recent;
     for (uint32_t row = begin; row < end; ++row) {
       const Word value = self.values[row];
       if (is_special(value)) {
@@ -174,7 +221,7 @@ struct SurveyColumn {
       } else if (self.is_bytes) {
         bytes += self.packed_size(value);
         ++entered;
-        self.distinct.row_buckets[row] = self.enter(value);
+        self.distinct.row_buckets[row] = recent.find(value, [&] { return self.enter(value); });
       } else {
         seen.include(value);
       }
@@ -186,23 +233,6 @@ struct SurveyColumn {
     if (bytes != 0) atomic_add(survey->bytes, bytes);
     if (unfit) atomic_or(survey->unfit, 1U);
     if (null && load_relaxed(survey->null) == 0) atomic_or(survey->null, 1U);
-  }
-
-  MILLRACE_SHARED Word decode(uint32_t row, const Arena& room) const {
-    Word value = 0;
-    if (tuples == nullptr) {
-      source.with_reader([&](auto read) { value = read(row); });
-      return along_path(*program, column, value, room);
-    }
-#ifndef __CUDA_ARCH__
-    if (row + kPrefetchDistance < count) prefetch_tuple(tuples[row + kPrefetchDistance]);
-#endif
-    const Word found = locate(*program, column.attribute, shortcut, tuples[row], cursors[row]);
-    value = value_of(*program, column, found, cells + row, room);
-    if (value == kUnfit && column.form == Form::kPayload && found != 0 && !is_special(found) &&
-        is_out_of_line(bytes_of(found)) && read_as<uint32_t>(bytes_of(found).data + 2) <= kMaxBytes)
-      atomic_or(survey->expandable, 1U);
-    return value;
   }
 
   MILLRACE_SHARED uint64_t packed_size(Word value) const {

@@ -160,6 +160,7 @@ struct ChunkResult {
   uint64_t matches;      // if more than Board::match_budget, the run gave up on some rows
   uint32_t peer_blocks;  // of those read, how many a drive wrote straight to the device
   uint32_t winnowed_blocks;
+  uint32_t decoded_blocks;  // for the cache, as they were read
   uint64_t read_ns;
   uint64_t copy_ns;  // from the end of the read until the pages are on the device and checked
   uint64_t kernel_ns;

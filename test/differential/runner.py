@@ -32,7 +32,7 @@ class Report:
 
     def __str__(self) -> str:
         keys = ["in the engine", "errors", "aggregated", "joined", "pruned", "sieved", "whole", "given up"]
-        keys += ["rechecked", "direct", "winnowed", "cached", "fresh", "with rows"]
+        keys += ["rechecked", "direct", "winnowed", "decoded", "cached", "fresh", "with rows"]
         return f"{self.counts['queries']} queries: " + ", ".join(f"{self.share(key):.0%} {key}" for key in keys)
 
 
@@ -107,6 +107,7 @@ def _check(db: Session, query: Query, settings: dict[str, object], counts: Count
             "rechecked": plan.rechecked,
             "direct": plan.direct,
             "winnowed": plan.winnowed,
+            "decoded": plan.decoded,
             "cached": plan.cached,
             "fresh": plan.fresh,
         }

@@ -38,8 +38,9 @@ class Plan:
         self.asked = self._sum("Asked Values")
         self.fresh = self._sum("Fresh Rows")
         self.journal_fallback = next((node["Journal Fallback"] for node in self.ours if "Journal Fallback" in node), "")
-        self.kernel_bounces = self._sum("Bounced by Kernel")  # only VERBOSE has it
-        self.winnowed = self._sum("Winnowed Blocks")  # and this
+        self.kernel_bounces = self._sum("Bounced by Kernel")  # only VERBOSE has these three
+        self.winnowed = self._sum("Winnowed Blocks")
+        self.decoded = self._sum("Decoded Blocks")
         self.rechecked = self._sum("Rechecked Rows")
         self.pruned_by_limit = bool(self._sum("Pruned by Limit"))
         self.sieved = any("Pruned Groups" in node for node in self.ours)

@@ -5,6 +5,7 @@ import pytest
 from harness.cluster import wait_until
 from harness.plan import AGGREGATE, SCAN
 from harness.routes import make_cold, make_visible, make_warm
+from harness.session import difference
 
 pytestmark = pytest.mark.usefixtures("numbers")
 QUERY = "SELECT count(*), sum(id), sum(v) FROM t WHERE v < 50"
@@ -169,3 +170,27 @@ def test_a_tiny_cache_keeps_a_stable_part_and_zero_turns_it_off(new_cluster, con
     server.reload({"millrace.cache_size": 0})
     server.wait_for_engine(other_than=engine)
     assert db.compare(QUERY, AGGREGATE).cached == 0 and not held(db)
+
+
+@pytest.mark.parametrize("stored", ["inline", "out of line"])
+def test_the_cpu_device_decodes_as_it_reads(db, stored):
+    if db.value("SELECT device FROM pg_stat_millrace_device") != "cpu":
+        pytest.skip("only the CPU device does")
+    db.execute("""
+        CREATE TABLE mixed AS
+        SELECT n AS id, nullif(n % 50, 7)::bigint * CASE WHEN n % 999 = 0 THEN 1e12::bigint ELSE 1 END AS big,
+               (n * 1.37 - 9000)::numeric(12, 2) AS price, n / 7.0::float8 AS ratio, n / 3.0 AS wide,
+               CASE WHEN n % 200 = 0 THEN repeat('long', 1000) ELSE 'tag ' || n % 5 END AS tag,
+               jsonb_build_object('k', n % 3) AS doc
+        FROM generate_series(1, 20000) AS n""")
+    if stored == "out of line":
+        db.execute("INSERT INTO mixed (tag) SELECT string_agg(md5(n::text), '') FROM generate_series(1, 500) AS n")
+    make_visible(db, "mixed")
+    make_cold(db, "mixed")
+    db.set({"millrace.transport": "buffered"})
+    sql = "SELECT tag, doc ->> 'k', sum(id), sum(big), sum(price), max(ratio), sum(wide) FROM mixed GROUP BY 1, 2"
+    outcome, plan = db.traced(sql)
+    assert difference(outcome, db.expected(sql)) is None
+    assert plan.direct == db.blocks("mixed")
+    assert plan.decoded == (plan.direct if stored == "inline" else 0)
+    assert db.compare(sql).cached == db.blocks("mixed")

@@ -60,7 +60,7 @@ def test_explain_keys(db, numbers):
     rows = table_under("monitoring", "EXPLAIN")
     documented = {name for names, _ in rows for name in re.findall(r"`(.+?)`", names)}
     # These appear only where a drive wrote to a GPU, and where the CPU device read the page cache.
-    assert documented - keys == {"Peer-to-Peer Blocks", "Winnowed Blocks"}
+    assert documented - keys == {"Peer-to-Peer Blocks", "Winnowed Blocks", "Decoded Blocks"}
 
 
 @pytest.mark.parametrize("name", ["install", "monitoring", "settings"])

@@ -63,7 +63,7 @@ TEST_P(Winnowing, GivesTheRowsOfTheAcceptedBlocksOnly) {
   }
 }
 
-TEST_P(Winnowing, LeavesWholePagesForAFill) {
+TEST_P(Winnowing, LeavesEveryRowForAFill) {
   const Heap heap({kText, kInt8}, any_rows());
   const Rows filling = backend().scan(heap, few_texts(heap), Route::kFill).rows;
   EXPECT_FALSE(has_winnowed());

@@ -75,6 +75,8 @@ class Cache {
     std::vector<Range> serve(uint32_t first, uint32_t count, uint64_t lsn, bool follows, const BlockSet& blocks);
     // The one that holds a block, whichever of the columns it has, unless it is newer than all that the scan has met.
     std::optional<Range> find(uint32_t block) const;
+    // Whether admit() is likely to take the rows of these pages as they are. It may still refuse.
+    bool expects_rows(uint32_t first, uint64_t lsn, const FillTerms& terms);
     // Whether to fill a range, and if so with what the cache has of it already.
     std::optional<std::pair<Range, Origin>> admit(RangeRows& rows, const FillTerms& terms);
     // Brings a served range's entries from the host to the device, if that has room or something there may give way.

@@ -17,6 +17,7 @@ class Filler {
         cache_(filling.cache),
         program_(filling.program),
         is_too_dear_(filling.is_too_dear),
+        sheaf_(filling.sheaf),
         count_(row_count),
         columns_(columns) {}
 
@@ -49,18 +50,21 @@ class Filler {
 
     spare_lines_ = lines.in(base);
     tuples_ = tuples.in(base);
-    first_pass_ = {count_,
-                   program_.on_device(),
-                   {},
-                   {},
+    const kernels::Arena room{arena, arena != nullptr ? worker_.arena_bytes : 0, arena_used.in(base)};
+    first_pass_ = {{count_,
+                    program_.on_device(),
+                    {},
+                    {},
+                    tuples_,
+                    {},
+                    cursors.in(base),
+                    values.in(base),
+                    cells.in(base),
+                    room,
+                    {}},
                    false,
-                   tuples_,
-                   {},
-                   cursors.in(base),
-                   values.in(base),
-                   cells.in(base),
+                   sheaf_ != nullptr,
                    {capacity, bucket_count, buckets.in(base), numbers.in(base), entries.in(base), row_buckets.in(base)},
-                   {arena, arena != nullptr ? worker_.arena_bytes : 0, arena_used.in(base)},
                    surveys.in(base)};
     return own.in(base);
   }
@@ -85,6 +89,10 @@ class Filler {
       if (!places->memory) return false;
       lines = const_cast<uint16_t*>(range.device_lines());
       lane_.upload(places->memory.get(), first_rows.data(), first_rows.size_bytes());
+    }
+    if (sheaf_ != nullptr) {
+      sheaf_->copy_lines(*range.rows, lines);
+      return true;
     }
     lane_.upload(device_pages, pages.data(), pages.size_bytes());
     lane_.launch(kernels::ListRows{static_cast<uint32_t>(pages.size()), device_pages, block_size,
@@ -137,17 +145,22 @@ class Filler {
     for (size_t i = 0; i < indexes.size(); ++i) {
       kernels::SurveyColumn& pass = passes.add(first_pass_);
       pass.column = column(indexes[i]);
-      if (const CacheEntry* source = range.documents.empty() ? nullptr : range.documents[indexes[i]].get()) {
+      pass.is_bytes = shape_of(pass.column.form) != Shape::kWord;
+      pass.values += i * count_;
+      if (sheaf_ != nullptr) {
+        // Its Words are surveyed and packed where they lie.
+        pass.count = pass.is_bytes ? count_ : 0;
+        if (pass.is_bytes) sheaf_->copy(indexes[i], *range.rows, pass.values);
+      } else if (const CacheEntry* source = range.documents.empty() ? nullptr : range.documents[indexes[i]].get()) {
         pass.tuples = nullptr;
         pass.source = source->view;
       } else {
         pass.shortcut = kernels::find_shortcut(
             program_.host().attributes, std::exchange(last_attribute_, pass.column.attribute), pass.column.attribute);
       }
-      pass.is_bytes = shape_of(pass.column.form) != Shape::kWord;
-      pass.values += i * count_;
       pass.cells += pass.column.form == Form::kWide ? i * count_ : 0;
       pass.survey += i;
+      pass.expandable = &pass.survey->expandable;
       if (!pass.is_bytes) continue;
       pass.distinct.buckets += i * pass.distinct.bucket_count;
       pass.distinct.numbers += i * pass.distinct.bucket_count;
@@ -195,7 +208,8 @@ class Filler {
 
     for (size_t i = 0; i < indexes.size(); ++i) {
       const kernels::SurveyColumn& pass = passes.passes[i];
-      const kernels::Survey& found = surveys[i];
+      kernels::Survey& found = surveys[i];
+      if (sheaf_ != nullptr && !pass.is_bytes) sheaf_->survey(indexes[i], *range.rows, found);
       const bool is_expandable =
           pass.tuples != nullptr ? found.expandable != 0 : range.documents[indexes[i]]->is_expandable;
       const auto made = std::make_shared<CacheEntry>(CacheEntry{{},
@@ -207,7 +221,12 @@ class Filler {
                                                                 is_expandable});
       Entry& place = range.entries[indexes[i]] = made;
       if (!pass.is_bytes) {
-        pack_words(*made, place, pass);
+        if (!make_room_for_words(*made, place)) return false;
+        if (sheaf_ != nullptr) {
+          sheaf_->pack(indexes[i], *range.rows, made->view);
+        } else {
+          packing_words_.add(kernels::PackWords::into(made->view, count_, pass.values));
+        }
       } else if (found.entries <= pass.distinct.capacity &&
                  found.entry_bytes + found.entries * sizeof(Word) + count_ * sizeof(uint16_t) <
                      found.bytes + count_ * sizeof(Word)) {
@@ -229,14 +248,13 @@ class Filler {
     return cache_.device().kind == DeviceKind::kCuda ? bits : std::bit_ceil(std::max(bits, 8U));
   }
 
-  void pack_words(CacheEntry& entry, Entry& place, const kernels::SurveyColumn& pass) {
+  bool make_room_for_words(CacheEntry& entry, Entry& place) {
     const bool empty = entry.minimum > entry.maximum;
     const uint64_t span = empty ? 0 : static_cast<uint64_t>(entry.maximum) - entry.minimum;
     const uint32_t bits = span < UINT32_MAX - 1 ? bits_for(span + kernels::kSpecialEntries) : 64;
     entry.memory = allocate(kernels::CachedColumn::bytes_for(count_, bits), place);
-    if (!entry.memory) return;
     entry.view = {entry.memory.get(), nullptr, empty ? 0 : entry.minimum, bits};
-    packing_words_.add(kernels::PackWords::into(entry.view, count_, pass.values));
+    return entry.memory != nullptr;
   }
 
   void pack_dictionary(CacheEntry& entry, Entry& place, const kernels::SurveyColumn& pass,
@@ -278,6 +296,7 @@ class Filler {
   Cache::View& cache_;
   const DeviceProgram& program_;
   std::atomic<bool>* is_too_dear_;
+  const Sheaf* sheaf_;
   uint32_t count_;
   std::span<const uint32_t> columns_;
   uint16_t* spare_lines_ = nullptr;
@@ -310,6 +329,7 @@ std::optional<Range> fill_range(const Filling& filling, RangeRows rows, const Fi
   Range& range = admitted->first;
   const Cache::Origin origin = admitted->second;
   const bool are_later = origin == Cache::Origin::kLaterPages;
+  if (are_later && filling.sheaf != nullptr) return std::nullopt;
   const std::vector<uint32_t> missing = missing_columns(range, filling.program.host());
   if (range.rows && missing.empty()) {
     if (are_later) return std::nullopt;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/cache/cache.h"
+#include "engine/cache/sheaf.h"
 
 namespace millrace::engine {
 
@@ -11,6 +12,8 @@ struct Filling {
   const DeviceProgram& program;
   // If not null, the fill gives up on values that expand beyond the worker's arena, and sets this.
   std::atomic<bool>* is_too_dear = nullptr;
+  // If not null, it has every block of the range, and stands for their pages.
+  const Sheaf* sheaf = nullptr;
 };
 
 // `pages` are those that `rows` holds. Gives the range with every column of the program, or nothing if the cache

@@ -200,6 +200,16 @@ bool Cache::View::has_settled(uint32_t first, uint64_t lsn) {
          now - history.since >= 1s * (1 << std::min(history.strikes - kFreeStrikes - 1, 5U));
 }
 
+bool Cache::View::expects_rows(uint32_t first, uint64_t lsn, const FillTerms& terms) {
+  const std::lock_guard lock(cache_.mutex_);
+  if (table_->forgotten || full_) return false;
+  if (terms.lineage.tracking == 0) return has_settled(first, lsn);
+  const auto found = table_->ranges.find(first);
+  if (found == table_->ranges.end() || terms.renews != 0) return true;
+  const Range& there = found->second;
+  return there.widenings == 0 && there.rows->is_quiet && there.rows->lsn == lsn;
+}
+
 std::optional<std::pair<Range, Cache::Origin>> Cache::View::admit(RangeRows& rows, const FillTerms& terms) {
   const std::lock_guard lock(cache_.mutex_);
   const bool is_followed = terms.lineage.tracking != 0;

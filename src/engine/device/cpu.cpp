@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/device/bar.h"
+#include "engine/device/cpu_clones.h"
 #include "engine/device/device.h"
 #include "engine/device/screen.h"
 #include "engine/device/vector_steps.h"
@@ -17,13 +18,6 @@ namespace {
 
 using kernels::CheckPages;
 using kernels::Evaluation;
-
-// For loops that the compiler makes vector instructions of. Clang cannot both clone and flatten.
-#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__) && !defined(__clang__)
-#define MILLRACE_CLONED __attribute__((target_clones("default", "arch=x86-64-v3", "arch=x86-64-v4"), flatten))
-#else
-#define MILLRACE_CLONED
-#endif
 
 MILLRACE_CLONED void make_pass(const kernels::SurveyColumn& pass, uint32_t begin, uint32_t end) { pass(begin, end); }
 MILLRACE_CLONED void make_pass(const kernels::PackWords& pass, uint32_t begin, uint32_t end) { pass(begin, end); }

@@ -178,10 +178,15 @@ std::vector<Scan::CountedPage> Scan::gather_pages(Lane& lane, const ChunkRequest
   return pages;
 }
 
-std::optional<Range> Scan::fill(Worker& worker, const ChunkRequest& chunk, std::span<const CountedPage> pages) {
-  std::optional<Cache::View>& cache = tables_[chunk.partition].cache;
-  if (!cache || !chunk.may_fill || is_fill_too_dear_ || (chunk.lsn == 0 && chunk.terms.lineage.tracking == 0))
-    return std::nullopt;
+bool Scan::may_fill(const ChunkRequest& chunk) const {
+  return tables_[chunk.partition].cache && chunk.may_fill && !is_fill_too_dear_ &&
+         (chunk.lsn != 0 || chunk.terms.lineage.tracking != 0);
+}
+
+// `sheaf`, if any, has the direct blocks.
+std::optional<Range> Scan::fill(Worker& worker, const ChunkRequest& chunk, std::span<const CountedPage> pages,
+                                Sheaf* sheaf) {
+  if (!may_fill(chunk)) return std::nullopt;
   RangeRows rows{chunk.first, chunk.count, chunk.lsn, {}, std::vector<uint32_t>(chunk.count + 1)};
   std::vector<kernels::PageRef> whole;
   for (const auto& [page, count] : pages) {
@@ -192,13 +197,17 @@ std::optional<Range> Scan::fill(Worker& worker, const ChunkRequest& chunk, std::
     ++rows.held.back().end;
   }
   if (whole.empty()) return std::nullopt;
+  if (sheaf != nullptr) {
+    std::erase_if(whole, [&](kernels::PageRef page) { return chunk.direct.has(page.block); });
+    if (!sheaf->add(whole)) return std::nullopt;
+  }
   std::partial_sum(rows.first_rows.begin(), rows.first_rows.end(), rows.first_rows.begin());
   // A query would wait many times as long as PostgreSQL takes. The filler and millrace_prewarm() have the time.
-  const ScanRequest& request = tables_[chunk.partition].request;
+  auto& [request, cache] = tables_[chunk.partition];
   const bool is_thrifty =
       engine_.device->traits().kind == DeviceKind::kCpu && !request.eager_fill && !request.modest_fill;
-  return fill_range({worker, *cache, program_, is_thrifty ? &is_fill_too_dear_ : nullptr}, std::move(rows), chunk.terms,
-                    std::move(whole), engine_.block_size);
+  return fill_range({worker, *cache, program_, is_thrifty ? &is_fill_too_dear_ : nullptr, sheaf}, std::move(rows),
+                    chunk.terms, std::move(whole), engine_.block_size);
 }
 
 bool Scan::serve(Worker& worker, const ChunkRequest& chunk, ChunkInput& input) {
@@ -254,10 +263,19 @@ Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* dir
   // What has just been decoded for the cache is not decoded again.
   BlockSet filled;
   filled.clear(chunk.count);
-  if (std::optional<Range> range = fill(worker, chunk, pages)) {
+  Sheaf* sheaf = direct != nullptr && chunk.direct.count(0, chunk.count) > 0 ? direct->sheaf.get() : nullptr;
+  if (std::optional<Range> range = fill(worker, chunk, pages, sheaf)) {
     for (const BlockRun run : range->rows->held) filled.add_range(run.begin, run.end);
     input.ranges.push_back(std::move(*range));
     input.cached = &filled;
+  }
+  // Without the pages, only the range has those rows. The backend will have them read again.
+  const auto is_lost = [&](const CountedPage& each) {
+    return chunk.direct.has(each.page.block) && !filled.has(each.page.block);
+  };
+  if (sheaf != nullptr && std::ranges::any_of(pages, is_lost)) {
+    has_wasted_a_sheaf_ = true;
+    return Status::kRevoked;
   }
   const uint32_t winnowed = direct != nullptr ? direct->grain.blocks : 0;
   const std::vector<kernels::LooseRow> grain =
@@ -280,7 +298,7 @@ Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* dir
   const Status status =
       evaluate_chunk(worker, program_, input, {job_.get(), kept_, leaders, request_.ordered, tray, holding});
   result.scanned += direct_rows + loose_rows - filled_rows;
-  result.kernel_ns = nanoseconds_since(start) + (direct != nullptr ? direct->winnowing_ns : 0);
+  result.kernel_ns = nanoseconds_since(start) + (direct != nullptr ? direct->kernel_ns : 0);
   return status;
 }
 

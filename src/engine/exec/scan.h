@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "engine/cache/mender.h"
+#include "engine/cache/sheaf.h"
 #include "engine/exec/engine.h"
 #include "engine/exec/evaluate.h"
 #include "engine/exec/leaders.h"
@@ -16,9 +17,10 @@ struct ReadChunk {
   ChunkBuffers::Lease buffer;
   uint32_t partition;
   uint32_t first;
-  std::vector<uint16_t> verdicts;  // for each block of the chunk
-  Grain grain = {};                // the buffer lacks those blocks
-  uint64_t winnowing_ns = 0;
+  std::vector<uint16_t> verdicts;     // for each block of the chunk
+  Grain grain = {};                   // the buffer lacks those blocks
+  std::shared_ptr<Sheaf> sheaf = {};  // if any, the buffer holds it and no pages
+  uint64_t kernel_ns = 0;             // in making those two
 };
 
 class Scan {
@@ -54,10 +56,13 @@ class Scan {
     uint32_t rows;
   };
 
+  bool may_fill(const ChunkRequest& chunk) const;
+  bool wants_sheaf(const ChunkRequest& chunk);
   Winnower* winnower_for(const ChunkRequest& chunk);
   std::vector<CountedPage> gather_pages(Lane& lane, const ChunkRequest& chunk, const ReadChunk* direct,
                                         const uint8_t* host_pages) const;
-  std::optional<Range> fill(Worker& worker, const ChunkRequest& chunk, std::span<const CountedPage> pages);
+  std::optional<Range> fill(Worker& worker, const ChunkRequest& chunk, std::span<const CountedPage> pages,
+                            Sheaf* sheaf);
   void take_bundle(const ChunkRequest& shared, ChunkRequest& chunk) const;
   // False if any of the chunk's cached blocks is gone.
   bool serve(Worker& worker, const ChunkRequest& chunk, ChunkInput& input);
@@ -73,6 +78,7 @@ class Scan {
   Mender mender_;
   std::optional<Leaders> leaders_;
   std::atomic<bool> is_fill_too_dear_ = false;
+  std::atomic<bool> has_wasted_a_sheaf_ = false;
   std::once_flag winnower_is_made_;
   std::optional<Winnower> winnower_;
 };

@@ -7,7 +7,7 @@
 namespace millrace::engine {
 namespace {
 
-// It goes a piece at a time, so that the CPU device checks and winnows pages that are still in the core's cache.
+// It goes a piece at a time, so that the CPU device works on pages that are still in the core's cache.
 class Reading {
  public:
   Reading(Worker& worker, const ScanRequest& scan, const ChunkRequest& chunk, Transport& transport, Read& read,
@@ -20,21 +20,34 @@ class Reading {
         copy_(copy),
         verdicts_(reinterpret_cast<uint16_t*>(worker.arguments.at_least(chunk.count * sizeof(uint16_t)))) {}
 
-  // While `winnower` has success, every piece is read to the start of the buffer. Returns the time in the transport.
-  uint64_t run(uint32_t piece_blocks, Winnower* winnower) {
+  // While `winnower` has success, every piece is read to the start of the buffer.
+  void run(uint32_t piece_blocks, Winnower* winnower) {
     for (uint32_t begin = 0; begin < chunk_.count; begin += piece_blocks) {
       const BlockRun piece{begin, std::min(begin + piece_blocks, chunk_.count)};
       uint8_t* const home = copy_.buffer.get() + size_t{begin} * read_.block_size;
       uint8_t* const to = winnower != nullptr ? copy_.buffer.get() : home;
       read_and_check(piece, to);
-      if (winnower == nullptr || winnow(*winnower, piece, to)) continue;
+      if (winnower == nullptr || winnow(*winnower, piece)) continue;
       std::memmove(home, to, size_t{piece.end - piece.begin} * read_.block_size);
       winnower = nullptr;
     }
-    return read_ns_;
   }
 
+  // Every piece is read to the start of the buffer, and the rest of that is the sheaf's. False if it has given up.
+  bool run(uint32_t piece_blocks, Sheaf& sheaf) {
+    for (uint32_t begin = 0; begin < chunk_.count; begin += piece_blocks) {
+      const BlockRun piece{begin, std::min(begin + piece_blocks, chunk_.count)};
+      read_and_check(piece, copy_.buffer.get());
+      if (!with_sound_pages(piece, [&](Pages pages, uint32_t /*rows*/) { return sheaf.add(pages); })) return false;
+    }
+    return true;
+  }
+
+  uint64_t transport_ns() const { return read_ns_; }
+
  private:
+  using Pages = std::span<const kernels::PageRef>;
+
   void read_and_check(BlockRun piece, uint8_t* to) {
     const size_t block_size = read_.block_size;
     std::vector<BlockRun> runs;
@@ -56,8 +69,11 @@ class Reading {
     lane_.download(&copy_.verdicts[begin], verdicts_ + begin, count * sizeof(uint16_t));
   }
 
-  bool winnow(Winnower& winnower, BlockRun piece, const uint8_t* from) {
+  // For a piece at the start of the buffer. Gives what use(pages, rows) does.
+  template <class Use>
+  bool with_sound_pages(BlockRun piece, Use use) {
     lane_.finish();
+    const uint8_t* from = copy_.buffer.get();
     const Clock::time_point start = Clock::now();
     std::vector<kernels::PageRef> pages;
     uint32_t rows = 0;
@@ -67,9 +83,15 @@ class Reading {
       pages.push_back({from, block});
       rows += copy_.verdicts[block];
     }
-    const bool is_winnowed = winnower.winnow(lane_, pages, rows, copy_.grain);
+    const bool is_used = use(pages, rows);
+    copy_.kernel_ns += nanoseconds_since(start);
+    return is_used;
+  }
+
+  bool winnow(Winnower& winnower, BlockRun piece) {
+    const bool is_winnowed = with_sound_pages(
+        piece, [&](Pages pages, uint32_t rows) { return winnower.winnow(lane_, pages, rows, copy_.grain); });
     if (is_winnowed) copy_.grain.blocks = piece.end;
-    copy_.winnowing_ns += nanoseconds_since(start);
     return is_winnowed;
   }
 
@@ -89,6 +111,11 @@ bool Scan::seems_cached(Segment& segment, const ChunkRequest& chunk) const {
   if (request_.transport != TransportKind::kAuto && request_.transport != TransportKind::kBuffered) return false;
   const uint64_t block_size = engine_.block_size;
   return segment.seems_cached(chunk.first % request_.segment_blocks * block_size, chunk.count * block_size);
+}
+
+bool Scan::wants_sheaf(const ChunkRequest& chunk) {
+  return engine_.device->traits().kind == DeviceKind::kCpu && may_fill(chunk) && !has_wasted_a_sheaf_ &&
+         tables_[chunk.partition].cache->expects_rows(chunk.first, chunk.lsn, chunk.terms);
 }
 
 // A fill wants every row.
@@ -119,10 +146,21 @@ ReadChunk Scan::read(Worker& worker, const ChunkRequest& chunk, Segment& segment
   ReadChunk copy{std::move(buffer), chunk.partition, chunk.first, std::vector<uint16_t>(chunk.count)};
   Reading reading(worker, request_, chunk, engine_.transports.get(result.transport), read, copy);
   const bool is_buffered = result.transport == TransportKind::kBuffered;
+  const DeviceTraits& traits = engine_.device->traits();
+  const uint32_t piece_blocks = traits.checked_bytes / block_size;
   // A drive wants long reads, and the threads that wait for it hear no signal, so they run no program.
-  result.read_ns = is_buffered && cached
-                       ? reading.run(engine_.device->traits().checked_bytes / block_size, winnower_for(chunk))
-                       : reading.run(chunk.count, nullptr);
+  const bool is_piecewise = is_buffered && cached;
+  if (is_piecewise && wants_sheaf(chunk)) {
+    const std::span room = std::span(copy.buffer.get(), traits.chunk_bytes).subspan(traits.checked_bytes);
+    copy.sheaf = std::make_shared<Sheaf>(program_, room, chunk.count, block_size);
+    if (!reading.run(piece_blocks, *copy.sheaf)) {
+      copy.sheaf.reset();
+      has_wasted_a_sheaf_ = true;
+    }
+  }
+  if (!copy.sheaf) reading.run(is_piecewise ? piece_blocks : chunk.count, is_piecewise ? winnower_for(chunk) : nullptr);
+  result.read_ns = reading.transport_ns();
+  result.decoded_blocks = copy.sheaf ? chunk.direct.count(0, chunk.count) : 0;
   result.winnowed_blocks = chunk.direct.count(0, copy.grain.blocks);
   // The backend would wait for each of these in turn. Any sooner, and a read across their gaps would find them cached.
   if (!is_buffered && !request_.bypass_page_cache) {
@@ -141,7 +179,7 @@ ReadChunk Scan::read(Worker& worker, const ChunkRequest& chunk, Segment& segment
     if (chunk.direct.has(block) && copy.verdicts[block] == kernels::kRejected) result.rejected.add(block);
     result.peer_blocks += by_peer.has(block) && copy.verdicts[block] != kernels::kRejected;
   }
-  result.copy_ns = nanoseconds_since(start) - result.read_ns - copy.winnowing_ns;
+  result.copy_ns = nanoseconds_since(start) - result.read_ns - copy.kernel_ns;
   return copy;
 }
 

@@ -202,6 +202,7 @@ void Router::close_bracket(Chunk& chunk) {
   counters.transport_blocks[static_cast<int>(result.transport) % kTransportKinds] = read;
   counters.peer_blocks = std::min<uint64_t>(result.peer_blocks, counters.direct_blocks);
   counters.winnowed_blocks = result.winnowed_blocks;
+  counters.decoded_blocks = result.decoded_blocks;
   counters.reading_ns = result.read_ns;
   counters.copying_ns = result.copy_ns;
   if (held) read_pace_.on_held(chunk.count);

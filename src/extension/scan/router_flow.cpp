@@ -66,6 +66,7 @@ void Router::on_answer(Chunk& chunk, Status status) {
     run_again(chunk, false);
   } else if (status == Status::kRevoked) {
     if (chunk.counters.cached_blocks > 0) chunk.table->cached = {};
+    if (request_of(chunk).may_fill) chunk.table->fill_blocks += chunk.count;
     ++chunk.revocations;
     open_bracket(chunk);
   } else if (status == Status::kOverflow && chunk.count > 1) {

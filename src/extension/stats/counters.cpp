@@ -125,6 +125,7 @@ void explain_counters(PlanState* node, Counters own, ExplainState* state) {
   if (!state->verbose) return;
   ExplainPropertyUInteger("Bounced by Kernel", nullptr, own.kernel_bounces, state);
   if (own.winnowed_blocks > 0) ExplainPropertyUInteger("Winnowed Blocks", nullptr, own.winnowed_blocks, state);
+  if (own.decoded_blocks > 0) ExplainPropertyUInteger("Decoded Blocks", nullptr, own.decoded_blocks, state);
   if (state->timing) explain_times(own, state);
 }
 

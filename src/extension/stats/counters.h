@@ -19,6 +19,7 @@ struct Counters {
   uint64_t peer_blocks;     // the blocks that a drive wrote straight to the device
   uint64_t kernel_bounces;  // the bounced blocks that did not arrive or that the kernel's own check rejected
   uint64_t winnowed_blocks;
+  uint64_t decoded_blocks;  // for the cache, as they were read
   uint64_t skipped_blocks;  // that a BRIN index ruled out
   uint64_t rechecked_rows;
   uint64_t asked_values;
