@@ -4,6 +4,8 @@ import os
 import signal
 from pathlib import Path
 
+import pytest
+
 from harness.cluster import wait_until
 from harness.session import difference
 
@@ -21,11 +23,12 @@ def run_in_engine(db, sql=COUNT):
     assert plan.in_engine and difference(outcome, db.expected(sql)) is None
 
 
-def test_the_next_query_takes_the_same_one(db):
+@pytest.mark.parametrize("sql", [COUNT, "SELECT * FROM facts WHERE id < 5000"])
+def test_the_next_query_takes_the_same_one(db, sql):
     def is_kept():
-        run_in_engine(db)
+        run_in_engine(db, sql)
         first = mailboxes(db)
-        run_in_engine(db)
+        run_in_engine(db, sql)
         return len(first) == 1 and mailboxes(db) == first
 
     # Other backends may have all the places for a moment.

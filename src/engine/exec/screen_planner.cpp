@@ -51,6 +51,13 @@ Storage storage_of(const kernels::CachedColumn& column, uint32_t rows) {
   return column.entries > 0 && column.entries * 4U <= rows ? Storage::kListed : Storage::kSound;
 }
 
+// A key whose bits outgrow the nearest cache is looked up last, when few rows are left.
+std::pair<ScreenTest::Kind, bool> turn_of(const ScreenTest& test) {
+  constexpr uint64_t kNearBits = 8 * (32 << 10);
+  return {test.kind,
+          test.kind == ScreenTest::Kind::kKey && static_cast<uint64_t>(test.greatest) - test.least >= kNearBits};
+}
+
 // Goes through a program for as long as no row can be handed back.
 class Analysis {
  public:
@@ -62,7 +69,7 @@ class Analysis {
     uint32_t at = 0;
     while (at < end && plan_.count < ScreenPlan::kMostTests && study(at)) ++at;
     if (plan_.settled != 0) settle_unread(at);
-    std::ranges::stable_sort(std::span(plan_.tests, plan_.count), {}, &ScreenTest::kind);
+    std::ranges::stable_sort(std::span(plan_.tests, plan_.count), {}, turn_of);
     return plan_;
   }
 

@@ -90,13 +90,15 @@ Clock::duration Workers::longest_overdue() {
 }
 
 // A query's requests come one after another, and waking a thread for each takes a GPU's host as long as the work does.
-// So one thread at a time stays awake for a moment after its task. post() counts on it to look at the queue once more.
+// So one thread at a time stays awake for a moment after the last task. post() counts on it to look at the queue once
+// more.
 void Workers::watch_for_task(std::unique_lock<std::mutex>& lock) {
-  if (!lanes_compete_ || !queue_.empty() || std::exchange(has_watcher_, true)) return;
+  if (!lanes_compete_ || !queue_.empty()) return;
+  watch_until_ = Clock::now() + std::chrono::microseconds(250);
+  if (std::exchange(has_watcher_, true)) return;
   is_watching_ = true;
   lock.unlock();
-  for (const Clock::time_point end = Clock::now() + std::chrono::microseconds(200); is_watching_ && Clock::now() < end;)
-    std::this_thread::yield();
+  while (is_watching_ && Clock::now() < watch_until_.load()) std::this_thread::yield();
   lock.lock();
   is_watching_ = has_watcher_ = false;
 }

@@ -79,6 +79,7 @@ class Workers {
   bool stopping_ = false;
   bool has_watcher_ = false;
   std::atomic<bool> is_watching_ = false;  // and has not been given a task
+  std::atomic<Clock::time_point> watch_until_;
   std::deque<Seat> seats_;
   std::vector<std::jthread> threads_;
 };

@@ -100,7 +100,7 @@ void Server::serve(uint64_t number) {
     if (request.verb == Verb::kRest && descriptors.count == 0) break;
     session.handle(request, descriptors);
     // Such a request soon has its reply, and then a successor. Waking for each takes as long as a GPU's work on it.
-    if (!is_about_chunk(request.verb) && engine_.board.device == DeviceKind::kCuda) awake_until_ = Clock::now() + 250us;
+    if (!session.is_streaming() && engine_.board.device == DeviceKind::kCuda) awake_until_ = Clock::now() + 500us;
   }
   if (request.verb != Verb::kRest || !let_rest(session, number)) cut_off(session.socket());
   session.close();

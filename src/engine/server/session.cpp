@@ -66,6 +66,7 @@ void Session::dispatch(const Request& request, std::array<Descriptor, kMaxDescri
   expect((request.verb == Verb::kHello) == (mailbox_ == nullptr), "greeting");
   if (request.verb == Verb::kHello) return greet(request, std::move(files[0]));
   occupy(request);
+  is_streaming_ = request.verb == Verb::kRead;
   if (files[0]) segment_ = std::make_shared<Segment>(std::move(files[0]), std::move(files[1]));
   if (request.verb == Verb::kRead) return start_read(request);
   if (request.verb == Verb::kRun) return start_run(request);
@@ -186,7 +187,8 @@ void Session::start_run(const Request& request) {
     host_pages = {buffers.buffer(chunk->host_buffer),
                   [&held = buffers.owners[chunk->host_buffer]](const uint8_t*) { held = 0; }};
   }
-  const Task::Kind kind = chunk->cached.count(0, chunk->count) > 0 ? Task::Kind::kOther : Task::Kind::kRunOverPages;
+  is_streaming_ = chunk->cached.count(0, chunk->count) == 0;
+  const Task::Kind kind = is_streaming_ ? Task::Kind::kRunOverPages : Task::Kind::kOther;
   TrayHolding& holding = tray_holdings_[request.index];
   post(engine_.workers, request, kind,
        [scan, chunk, direct = std::move(direct), host_pages, &tray, &holding](Worker& worker) {

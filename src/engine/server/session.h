@@ -25,6 +25,8 @@ class Session : public std::enable_shared_from_this<Session> {
 
   // Takes the descriptors over. What is wrong with a request is told to the backend.
   void handle(const Request& request, const Descriptors& descriptors);
+  // Whether the last request was about pages, whose copying needs every core.
+  bool is_streaming() const { return is_streaming_; }
   // Takes back the buffers of chunks that were read before `limit` and are still not accepted.
   void revoke_chunks(Clock::time_point limit);
   // The backend is gone.
@@ -66,6 +68,7 @@ class Session : public std::enable_shared_from_this<Session> {
   Engine& engine_;
   const std::shared_ptr<Wire> wire_;
   const uint64_t number_;
+  bool is_streaming_ = false;
   std::atomic<bool> hung_up_ = false;
   std::atomic<bool> closed_ = false;
   Holding control_holding_;

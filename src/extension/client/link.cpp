@@ -7,6 +7,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <numeric>
+
 #include "extension/client/board.h"
 #include "extension/pg/pool.h"
 #include "extension/pg/settings.h"
@@ -202,6 +204,13 @@ void Link::discard() {
   pfree(this);
 }
 
+void Link::note_wear(uint32_t tray) {
+  constexpr uint64_t kFewBytes = 512 << 10;
+  const ChunkResult& result = mailbox_->trays[tray].result;
+  most_bytes_[tray] = std::max<uint64_t>(most_bytes_[tray], result.bytes);
+  is_worn_ |= result.marked > 0 || result.wanted > 0 || std::reduce(most_bytes_.begin(), most_bytes_.end()) > kFewBytes;
+}
+
 bool Link::receive(Descriptors& descriptors) {
   Reply reply{};
   ssize_t size = receive_datagram(socket_, &reply, sizeof reply, descriptors);
@@ -221,9 +230,7 @@ bool Link::receive(Descriptors& descriptors) {
                 : errhint("Set \"millrace.enabled\" to off to run the query without pg_millrace."));
   }
   if (is_about_chunk(reply.verb)) {
-    constexpr uint32_t kFewBytes = 32 << 10;
-    const ChunkResult& result = mailbox_->trays[reply.index % kTrayCount].result;
-    is_worn_ |= reply.verb != Verb::kRead && (result.marked > 0 || result.wanted > 0 || result.bytes > kFewBytes);
+    if (reply.verb != Verb::kRead) note_wear(reply.index % kTrayCount);
     answers_[reply.index % kTrayCount] = reply.status;
   } else {
     reply_ = reply;

@@ -2,6 +2,8 @@
 // whatever the engine does for it. Its socket and mailbox may then *rest*, for a later one.
 #pragma once
 
+#include <array>
+
 #include "extension/pg/compat.h"
 #include "protocol/datagram.h"
 
@@ -52,6 +54,7 @@ class Link {
   bool await_greeting(Descriptors& descriptors);
   bool rest();
   void discard();
+  void note_wear(uint32_t tray);
   bool receive(Descriptors& descriptors);
   Reply await_reply();
   void await_posted();
@@ -63,7 +66,8 @@ class Link {
   uint32_t engine_start_;
   uint64_t number_;
   bool lost_;
-  bool is_worn_;  // a tray has held much, or the engine has failed it
+  bool is_worn_;                                 // its trays have held much, or the engine has failed it
+  std::array<uint64_t, kTrayCount> most_bytes_;  // that each tray has held
   uint32_t unanswered_;
   std::optional<Reply> reply_;
   bool is_posted_;  // and not yet answered
