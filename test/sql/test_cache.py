@@ -194,3 +194,18 @@ def test_the_cpu_device_decodes_as_it_reads(db, stored):
     assert plan.direct == db.blocks("mixed")
     assert plan.decoded == (plan.direct if stored == "inline" else 0)
     assert db.compare(sql).cached == db.blocks("mixed")
+
+
+@pytest.mark.parametrize("late", ["doc @> (SELECT '{\"k\": 1}'::jsonb)", "v < (SELECT 50)"])
+def test_a_late_value_changes_the_program_while_chunks_are_in_flight(db, late):
+    """The first changes its columns too, from a document to a path."""
+    db.execute("""
+        CREATE TABLE docs AS SELECT n AS id, n % 100 AS v, jsonb_build_object('k', n % 3) AS doc
+        FROM generate_series(1, 150000) AS n""")
+    make_visible(db, "docs")
+    make_cold(db, "docs")
+    for block in range(0, db.blocks("docs"), 16):
+        db.execute(f"SELECT harness.pg_prewarm('docs', 'buffer', 'main', {block}, {block})")
+    db.set({"millrace.chunk_size": "256kB", "millrace.transport": "buffered"})
+    assert db.compare(f"SELECT count(*), sum(v) FROM docs WHERE CASE WHEN id > 60000 THEN {late} ELSE true END").cached
+    assert db.compare("""SELECT count(*), sum(v) FROM docs WHERE doc @> '{"k": 1}'""").cached

@@ -161,6 +161,41 @@ TEST_P(Sheaves, HaveTheirBlocksReadAgainIfTheFillIsCalledOff) {
   evict(heap.id);
 }
 
+TEST_P(Sheaves, AreOfNoUseToAnotherProgram) {
+  const Heap heap({kInt4, kText}, rows_, GetParam().block_size);
+  read_for_fill(heap, select(heap, {0}), Route::kDirect);
+  select(heap, {1, 0}).write_to(backend().control());
+  backend().control().scan = backend().request;
+  backend().require({Verb::kReload, 0, 0});
+  EXPECT_EQ(backend().run().status, Status::kRevoked);
+  EXPECT_TRUE(from_cache(heap, select(heap, {1})).empty());
+}
+
+TEST_P(Sheaves, AreNotMadeOfDearColumnsThatTheCacheHas) {
+  for (const uint16_t cached : {0, 1}) {
+    const Heap heap({kInt4, kText}, rows_, GetParam().block_size);
+    backend().scan(heap, select(heap, {cached}), Route::kFill);
+    EXPECT_EQ(backend().scan(heap, select(heap, {0, 1}), Route::kFill).rows, rows_);
+    EXPECT_EQ(has_decoded(), cached == 0);
+    EXPECT_EQ(from_cache(heap, select(heap, {0, 1})), rows_);
+    evict(heap.id);
+  }
+}
+
+TEST_P(Sheaves, AreNotMadeForACacheThatIsFull) {
+  const auto large = [&] {
+    return Heap({kText}, rows_of(800, [](Word i) { return Row{std::to_string(i) + std::string(7000, 'x')}; }),
+                GetParam().block_size);
+  };
+  const Heap first = large(), second = large();
+  for (const Heap* heap : {&first, &second}) backend().scan(*heap, select(*heap, {0}), Route::kFill);
+  const Heap third = large();
+  backend().begin(third, select(third, {0}));
+  value_of(backend().chunk(Route::kFill, 0, Backend::kChunkBlocks));
+  EXPECT_FALSE(has_decoded());
+  for (const Heap* heap : {&first, &second, &third}) evict(heap->id);
+}
+
 TEST_P(Sheaves, GiveWayToWholePagesWhereTheRoomRunsOut) {
   const Word length = 2000;
   const Word count = (4 << 20) / GetParam().block_size * (GetParam().block_size / (length + 40));

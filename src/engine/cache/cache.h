@@ -75,8 +75,9 @@ class Cache {
     std::vector<Range> serve(uint32_t first, uint32_t count, uint64_t lsn, bool follows, const BlockSet& blocks);
     // The one that holds a block, whichever of the columns it has, unless it is newer than all that the scan has met.
     std::optional<Range> find(uint32_t block) const;
-    // Whether admit() is likely to take the rows of these pages as they are. It may still refuse.
-    bool expects_rows(uint32_t first, uint64_t lsn, const FillTerms& terms);
+    // Whether a fill from these pages is likely to be admitted, to find room, and to need most of the columns. As
+    // admit() does, it drops the ranges that the LSN shows to be stale.
+    bool expects_whole_fill(uint32_t first, size_t page_bytes, uint64_t lsn, const FillTerms& terms);
     // Whether to fill a range, and if so with what the cache has of it already.
     std::optional<std::pair<Range, Origin>> admit(RangeRows& rows, const FillTerms& terms);
     // Brings a served range's entries from the host to the device, if that has room or something there may give way.
@@ -94,6 +95,7 @@ class Cache {
     Range in_program_order(const Range& range) const;
     Entry documents_for(const Range& range, uint32_t column) const;
     bool has_every_column(const Range& range) const;
+    bool lacks_most(const Range& range) const;
     bool has_settled(uint32_t first, uint64_t lsn);
     Listing make_listing() const;
 
@@ -105,6 +107,7 @@ class Cache {
     uint64_t newest_serial_ = 0;
     Clock::time_point last_served_;
     Clock::time_point stale_before_;
+    bool has_inserted_ = false;
     std::atomic<bool> full_ = false;
     std::atomic<bool> device_is_full_ = false;
   };

@@ -200,14 +200,27 @@ bool Cache::View::has_settled(uint32_t first, uint64_t lsn) {
          now - history.since >= 1s * (1 << std::min(history.strikes - kFreeStrikes - 1, 5U));
 }
 
-bool Cache::View::expects_rows(uint32_t first, uint64_t lsn, const FillTerms& terms) {
+// And the rest would cost little to decode again.
+bool Cache::View::lacks_most(const Range& range) const {
+  size_t held = 0;
+  for (const uint32_t i : std::span(columns_).first(columns_.size() - 1)) {
+    if ((i >= range.entries.size() || !range.entries[i]) && !documents_for(range, i)) continue;
+    const Form form = table_->columns[i].key.form;
+    if (form != Form::kInteger && form != Form::kDecimal) return false;
+    ++held;
+  }
+  return 2 * held < columns_.size();
+}
+
+bool Cache::View::expects_whole_fill(uint32_t first, size_t page_bytes, uint64_t lsn, const FillTerms& terms) {
   const std::lock_guard lock(cache_.mutex_);
-  if (table_->forgotten || full_) return false;
-  if (terms.lineage.tracking == 0) return has_settled(first, lsn);
+  if (table_->forgotten || full_ || (!has_inserted_ && !cache_.budget_.has_room(page_bytes))) return false;
+  if (terms.lineage.tracking == 0 && !has_settled(first, lsn)) return false;
   const auto found = table_->ranges.find(first);
-  if (found == table_->ranges.end() || terms.renews != 0) return true;
+  if (found == table_->ranges.end()) return true;
   const Range& there = found->second;
-  return there.widenings == 0 && there.rows->is_quiet && there.rows->lsn == lsn;
+  const bool is_same = there.widenings == 0 && there.rows->is_quiet && there.rows->lsn == lsn;
+  return is_same ? lacks_most(there) : terms.renews != 0;
 }
 
 std::optional<std::pair<Range, Cache::Origin>> Cache::View::admit(RangeRows& rows, const FillTerms& terms) {
@@ -271,6 +284,7 @@ void Cache::View::insert(const Range& range, Origin origin) {
   const std::lock_guard lock(cache_.mutex_);
   Range* place = table_->forgotten ? nullptr : place_for(range, origin);
   if (place == nullptr) return;
+  has_inserted_ = true;
   Range& kept = *place;
   kept.entries.resize(table_->columns.size());
   for (uint32_t i = 0; i < range.entries.size(); ++i) {

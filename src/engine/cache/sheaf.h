@@ -12,7 +12,8 @@ namespace millrace::engine {
 
 class Sheaf {
  public:
-  // `room` must outlast it. Blocks are counted from the first of a chunk that has `block_count`.
+  // `program`, whose columns it has, and `room` must outlast it. Blocks are counted from the first of a chunk that has
+  // `block_count`.
   Sheaf(const DeviceProgram& program, std::span<uint8_t> room, uint32_t block_count, uint32_t block_size);
 
   // `pages` lie in one buffer, in order, and their line pointers are sound. A block that it has already is replaced.

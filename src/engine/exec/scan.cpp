@@ -264,6 +264,7 @@ Status Scan::run(Worker& worker, const ChunkRequest& chunk, const ReadChunk* dir
   BlockSet filled;
   filled.clear(chunk.count);
   Sheaf* sheaf = direct != nullptr && chunk.direct.count(0, chunk.count) > 0 ? direct->sheaf.get() : nullptr;
+  if (sheaf != nullptr && direct->sheaf_maker.get() != this) return Status::kRevoked;  // the program was reloaded
   if (std::optional<Range> range = fill(worker, chunk, pages, sheaf)) {
     for (const BlockRun run : range->rows->held) filled.add_range(run.begin, run.end);
     input.ranges.push_back(std::move(*range));

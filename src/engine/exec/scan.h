@@ -12,18 +12,21 @@
 
 namespace millrace::engine {
 
+class Scan;
+
 // The direct blocks of a chunk between its exchanges: a private copy on the device, and the kernel's verdicts.
 struct ReadChunk {
   ChunkBuffers::Lease buffer;
   uint32_t partition;
   uint32_t first;
-  std::vector<uint16_t> verdicts;     // for each block of the chunk
-  Grain grain = {};                   // the buffer lacks those blocks
-  std::shared_ptr<Sheaf> sheaf = {};  // if any, the buffer holds it and no pages
-  uint64_t kernel_ns = 0;             // in making those two
+  std::vector<uint16_t> verdicts;                // for each block of the chunk
+  Grain grain = {};                              // the buffer lacks those blocks
+  std::shared_ptr<Sheaf> sheaf = {};             // if any, the buffer holds it and no pages
+  std::shared_ptr<const Scan> sheaf_maker = {};  // it has that one's columns
+  uint64_t kernel_ns = 0;                        // in making the grain or the sheaf
 };
 
-class Scan {
+class Scan : public std::enable_shared_from_this<Scan> {
  public:
   Scan(Engine& engine, const Control& control, std::shared_ptr<Job> job, Lane& lane);
 

@@ -115,7 +115,8 @@ bool Scan::seems_cached(Segment& segment, const ChunkRequest& chunk) const {
 
 bool Scan::wants_sheaf(const ChunkRequest& chunk) {
   return engine_.device->traits().kind == DeviceKind::kCpu && may_fill(chunk) && !has_wasted_a_sheaf_ &&
-         tables_[chunk.partition].cache->expects_rows(chunk.first, chunk.lsn, chunk.terms);
+         tables_[chunk.partition].cache->expects_whole_fill(chunk.first, size_t{chunk.count} * engine_.block_size,
+                                                            chunk.lsn, chunk.terms);
 }
 
 // A fill wants every row.
@@ -152,6 +153,7 @@ ReadChunk Scan::read(Worker& worker, const ChunkRequest& chunk, Segment& segment
   const bool is_piecewise = is_buffered && cached;
   if (is_piecewise && wants_sheaf(chunk)) {
     const std::span room = std::span(copy.buffer.get(), traits.chunk_bytes).subspan(traits.checked_bytes);
+    copy.sheaf_maker = shared_from_this();
     copy.sheaf = std::make_shared<Sheaf>(program_, room, chunk.count, block_size);
     if (!reading.run(piece_blocks, *copy.sheaf)) {
       copy.sheaf.reset();

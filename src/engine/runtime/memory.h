@@ -30,6 +30,7 @@ class Budget {
       : device_(device), tier_(tier), limit_(limit), used_(used) {}
 
   uint64_t limit() const { return limit_; }
+  bool has_room(size_t size) const { return used_ + size <= limit_; }
   Tier tier() const { return tier_; }
   const DeviceTraits& traits() const { return device_.traits(); }
 
