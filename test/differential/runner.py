@@ -86,15 +86,25 @@ def _restarts_workers(db: Session, query: Query) -> bool:
         return False
 
 
-def _check(db: Session, query: Query, settings: dict[str, object], counts: Counter[str]) -> str | None:
+def _forget(db: Session) -> None:
+    db.execute(f"SELECT millrace_evict('{FACT}')")
+    make_cold(db, FACT)
+
+
+def _check(db: Session, query: Query, settings: dict[str, object], fills: bool, counts: Counter[str]) -> str | None:
+    """With `fills`, the run that is judged and the one that is counted each find the largest table uncached."""
     db.set(settings)
     # With workers that cost nothing, the planner may start some for each row, which takes minutes.
     if settings["max_parallel_workers_per_gather"] and _restarts_workers(db, query):
         settings["max_parallel_workers_per_gather"] = 0
         db.set(settings)
+    if fills:
+        _forget(db)
     forced = db.outcome(query.sql)
     counts.update({"queries": 1, "errors": int(bool(forced.sqlstate)), "with rows": int(bool(forced.rows))})
     if not forced.sqlstate:
+        if fills:
+            _forget(db)
         plan = db.profile(query.sql)
         facts = {
             "in the engine": plan.in_engine,
@@ -140,7 +150,7 @@ def _run_round(cluster: Cluster, worker: int, seed: int, use_cache: bool, report
             query, chosen = (whole_queries if is_whole else queries).make(), _settings(random)
             chosen["millrace.whole_queries"] = is_whole or random.random() < 0.25
             try:
-                problem = _check(db, query, chosen, report.counts)
+                problem = _check(db, query, chosen, use_cache and chance > 0.85, report.counts)
             except Exception as error:
                 problem = f"{error!r}\n{cluster.log()[-2000:]}"
             if problem:

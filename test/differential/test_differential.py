@@ -46,6 +46,8 @@ def test_forced_equals_off(new_cluster, pytestconfig, capsys, mode):
     assert report.share("in the engine") > 0.6
     assert report.counts["pruned"] > 0 and report.counts["sieved"] > 0 and report.share("whole") > 0.1
     assert mode != "warm" or report.counts["cached"] > 0
+    is_cpu = server.psql("SELECT device FROM pg_stat_millrace_device") == "cpu"
+    assert mode != "warm" or not is_cpu or report.counts["decoded"] > 0
     assert mode != "off" or (report.counts["direct"] > 0 and report.counts["cached"] == 0)
 
 
