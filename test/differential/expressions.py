@@ -132,7 +132,7 @@ class Expressions:
                 pieces = random.choices(("%", "%", "_", "a", "b", "é", " ", "\\%", "\\\\"), k=random.randint(0, 4))
                 return quote("".join(pieces))
             if kind in CHOICES:
-                return random.choice(CHOICES[kind])
+                return encodable(random.choice(CHOICES[kind]), self._encoding)
             if kind == "const":
                 return self._literal(element)
             if kind == "late":

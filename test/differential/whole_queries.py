@@ -30,7 +30,7 @@ class WholeQueries(Queries):
         common = (
             f"WITH common AS (SELECT {_COLUMNS} FROM dim1 AS c WHERE {self._over('c').make('bool', 1)} IS NOT FALSE)"
         )
-        return Query(f"{common} {query.sql}", ordered=query.ordered)
+        return Query(f"{common} {query.sql}", rounded=query.rounded, ordered=query.ordered)
 
     def _over(self, *aliases: str) -> Expressions:
         return Expressions(self._random, list(aliases), self._encoding)
