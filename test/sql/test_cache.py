@@ -173,9 +173,8 @@ def test_a_tiny_cache_keeps_a_stable_part_and_zero_turns_it_off(new_cluster, con
 
 
 @pytest.mark.parametrize("stored", ["inline", "out of line"])
+@pytest.mark.usefixtures("cpu_device")
 def test_the_cpu_device_decodes_as_it_reads(db, stored):
-    if db.value("SELECT device FROM pg_stat_millrace_device") != "cpu":
-        pytest.skip("only the CPU device does")
     db.execute("""
         CREATE TABLE mixed AS
         SELECT n AS id, nullif(n % 50, 7)::bigint * CASE WHEN n % 999 = 0 THEN 1e12::bigint ELSE 1 END AS big,

@@ -127,9 +127,9 @@ def test_prewarm_counts_only_what_stayed(new_cluster):
         assert db.explain("SELECT count(*) FROM t WHERE id > 0 AND body LIKE 'a%'").cached == count
 
 
+@pytest.mark.usefixtures("cpu_device")
 def test_on_cpu_threads_only_prewarm_caches_what_expands_greatly(db):
-    if db.value("SELECT device FROM pg_stat_millrace_device") != "cpu":
-        pytest.skip("a GPU has the time to fill")
+    """A GPU has the time to fill."""
     db.execute(
         "CREATE TABLE t AS SELECT g AS id, repeat('page ' || g % 9, 3000) AS body FROM generate_series(1, 3000) g"
     )

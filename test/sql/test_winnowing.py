@@ -26,9 +26,8 @@ QUERIES = {
 
 
 @pytest.mark.parametrize("whole", ["off", "on"])
+@pytest.mark.usefixtures("cpu_device")
 def test_it_changes_no_result(db, whole):
-    if db.value("SELECT device FROM pg_stat_millrace_device") != "cpu":
-        pytest.skip("only the CPU device winnows")
     db.execute("""
         CREATE TABLE t AS
         SELECT n AS id, nullif(n * 7919 % 1000, 999) AS k, 'note-' || n AS note,

@@ -30,7 +30,7 @@ struct DeviceCosts {
 };
 
 constexpr DeviceCosts kOnGpu{500, 0.15, 0.03, 0.002, 0.005};
-// A page that is read may fill the cache too, which takes up to half as long again.
+// A page that is read may fill the cache too, which for many columns takes nearly twice as long.
 constexpr DeviceCosts kOnCpu{300, 1.0, 0.7, 0.04, 0.2};
 
 // In the backend, in sequential pages: probing shared_buffers for a page, and copying one from there.
