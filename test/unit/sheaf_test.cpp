@@ -41,6 +41,7 @@ class SheafTest : public EngineTest {
   // With NULLs, short and damaged tuples, and lines that have none.
   Heap any_heap(const std::vector<Field>& fields) {
     std::vector<Attribute> layout;
+    layout.reserve(fields.size());
     for (const Field field : fields)
       layout.push_back(std::array{kInt2, kInt4, kInt8, kText, kText, kText, kInterval}[field.kind]);
     Heap heap(layout, {}, GetParam().block_size);
