@@ -97,6 +97,12 @@ def db(cluster: Cluster, connect: Callable[..., Session]) -> Iterator[Session]:
         assert witness.rows(engine) == before, f"the engine restarted:\n{log[-4000:]}"
 
 
+@pytest.fixture
+def cpu_device(db: Session) -> None:
+    if db.value("SELECT device FROM pg_stat_millrace_device") != "cpu":
+        pytest.skip("only the CPU device does this")
+
+
 @pytest.fixture(scope="module")
 def module_db(cluster: Cluster) -> Iterator[Session]:
     """A session for making a module's tables and types. They go in the public schema, and end with the module."""

@@ -30,9 +30,3 @@ def numbers(db):
     """The test's own all-visible table t(id, v), of 20,000 rows."""
     db.execute("CREATE TABLE t AS SELECT g AS id, g % 100 AS v FROM generate_series(1, 20000) AS g")
     make_visible(db, "t")
-
-
-@pytest.fixture
-def cpu_device(db):
-    if db.value("SELECT device FROM pg_stat_millrace_device") != "cpu":
-        pytest.skip("only the CPU device does this")

@@ -5,6 +5,7 @@ import pytest
 from harness.routes import make_cold, make_visible
 from harness.session import difference
 
+pytestmark = pytest.mark.usefixtures("cpu_device")
 FEW = "k < 50"
 QUERIES = {
     "filter": f"SELECT id, note FROM t WHERE {FEW}",
@@ -26,7 +27,6 @@ QUERIES = {
 
 
 @pytest.mark.parametrize("whole", ["off", "on"])
-@pytest.mark.usefixtures("cpu_device")
 def test_it_changes_no_result(db, whole):
     db.execute("""
         CREATE TABLE t AS
@@ -46,3 +46,21 @@ def test_it_changes_no_result(db, whole):
         outcome, plan = db.traced(sql)
         assert outcome.sqlstate is None and difference(outcome, db.expected(sql)) is None, name
         assert plan.winnowed > 0, name
+
+
+@pytest.mark.parametrize(
+    ("few", "is_tried"),
+    [("k % 50 = 7", True), ("note LIKE '%-77%'", False), (f"({' + '.join(['k'] * 40)}) % 2000 = 280", False)],
+    ids=["cheap", "dear", "long"],
+)
+def test_only_a_few_cheap_steps_follow_the_first_condition(db, few, is_tried):
+    """Rows that pass go through them twice. Here the first leaves too many rows to be of use alone."""
+    db.execute("CREATE TABLE t AS SELECT n % 1000 AS k, 'note-' || n AS note FROM generate_series(1, 20000) AS n")
+    make_visible(db, "t")
+    db.set({"millrace.use_cache": "off", "millrace.transport": "buffered"})
+    for conditions, winnows in ((few, True), (f"k < 900 AND {few}", is_tried)):
+        sql = f"SELECT note FROM t WHERE {conditions}"
+        make_cold(db, "t")
+        outcome, plan = db.traced(sql)
+        assert difference(outcome, db.expected(sql)) is None
+        assert (plan.direct, plan.winnowed > 0) == (db.blocks("t"), winnows)
