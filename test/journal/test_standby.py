@@ -106,7 +106,8 @@ def test_promotion(live, cluster, connect, omission):
         standby.catch_up()
         live.read_on(connect(standby))
         live.fill()
-        live.writer.execute(f"BEGIN; {CHANGES['delete']}")
+        # In the update's block, this would send the scan to the page even if the update were missed.
+        live.writer.execute("BEGIN; DELETE FROM t WHERE ctid = '(0,1)'")
         live.write_wal()
         standby.promote()
         live.writer = live.admin = connect(standby)
